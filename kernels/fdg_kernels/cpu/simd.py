@@ -1,0 +1,194 @@
+"""A vector of 16 floats for Numba, with arithmetic operators, loads and stores.
+
+Numba's auto-vectoriser cannot keep sums in registers or transpose, and the kernels need both. LLVM lowers
+these vectors to what the machine has: one AVX-512 register, two of AVX2, or four of NEON.
+A plain number stands for a vector of that number. Nothing here checks bounds.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, models, overload, register_model
+
+from ..definitions import Floats
+
+LANES = 16
+
+Vector = Any
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_FLOATS = ir.VectorType(ir.FloatType(), LANES)
+_INTS = ir.VectorType(ir.IntType(32), LANES)
+_BYTES = ir.VectorType(ir.IntType(8), LANES)
+_FUSABLE = ("contract", "nsz")
+
+
+def kernel(function: Function) -> Function:
+    """Compiles a function that allocates nothing. Without the runtime, Numba counts no references."""
+    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)(function))
+
+
+def inline(function: Function) -> Function:
+    return cast(Function, numba.njit(forceinline=True, error_model="numpy", _nrt=False)(function))
+
+
+def round_up(count: int, multiple: int = LANES) -> int:
+    return -(-count // multiple) * multiple
+
+
+def aligned_zeros(*shape: int) -> Floats:
+    """Zeros that start on a cache line, so that no vector straddles two."""
+    size = math.prod(shape)
+    memory = np.zeros(size + LANES, np.float32)
+    start = -memory.ctypes.data % 64 // 4
+    return memory[start : start + size].reshape(shape)
+
+
+class _VectorType(types.Type):  # type: ignore[misc]
+    pass
+
+
+_vector = _VectorType("fdg_float32x16")
+
+
+@register_model(_VectorType)  # type: ignore[untyped-decorator]
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector_type: Any) -> None:
+        super().__init__(manager, vector_type, _FLOATS)
+
+
+def _intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:
+    return cast(Callable[..., Any], intrinsic(function))
+
+
+def _broadcast(builder: Any, value: Any, vector_type: Any) -> Any:
+    first = builder.insert_element(vector_type(None), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, _INTS(None))
+
+
+def _as_vector(context: Any, builder: Any, value: Any, value_type: Any) -> Any:
+    if value_type == _vector:
+        return value
+    return _broadcast(builder, context.cast(builder, value, value_type, types.float32), _FLOATS)
+
+
+def _call(builder: Any, name: str, returns: Any, *arguments: Any) -> Any:
+    signature = ir.FunctionType(returns, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def _llvm(name: str) -> Callable[..., Any]:
+    return lambda builder, *vectors: _call(builder, f"llvm.{name}.v16f32", _FLOATS, *vectors)
+
+
+def _lanewise(emit: Callable[..., Any], *operands: Any, returns: Any = _vector) -> tuple[Any, Any]:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pairs = zip(values, signature.args, strict=True)
+        return emit(builder, *(_as_vector(context, builder, *pair) for pair in pairs))
+
+    return returns(*operands), generate
+
+
+def _unary(emit: Callable[..., Any], returns: Any = _vector) -> Callable[..., Any]:
+    return _intrinsic(lambda _, a: _lanewise(emit, a, returns=returns))
+
+
+def _binary(emit: Callable[..., Any]) -> Callable[..., Any]:
+    return _intrinsic(lambda _, a, b: _lanewise(emit, a, b))
+
+
+def _select_if_less(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), then, otherwise)
+
+
+def _sum_lanes(builder: Any, vector: Any) -> Any:
+    return _call(builder, "llvm.vector.reduce.fadd.v16f32", ir.FloatType(), ir.FloatType()(0), vector)
+
+
+splat = _unary(lambda _, vector: vector)
+absolute = _unary(_llvm("fabs"))
+floor = _unary(_llvm("floor"))
+sqrt = _unary(_llvm("sqrt"))
+sum_lanes = _unary(_sum_lanes, returns=types.float32)
+minimum = _binary(lambda builder, a, b: _select_if_less(builder, a, b, a, b))
+maximum = _binary(lambda builder, a, b: _select_if_less(builder, b, a, a, b))
+if_less = _intrinsic(lambda _, a, b, then, otherwise: _lanewise(_select_if_less, a, b, then, otherwise))
+
+
+def _define_operator(instruction: str, *operators: Any) -> None:
+    apply = _binary(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=_FUSABLE))
+    for python_operator in operators:
+        overload(python_operator, jit_options={"forceinline": True})(
+            lambda a, b: (lambda a, b: apply(a, b)) if _vector in (a, b) else None
+        )
+
+
+_define_operator("fadd", operator.add, operator.iadd)
+_define_operator("fsub", operator.sub, operator.isub)
+_define_operator("fmul", operator.mul, operator.imul)
+_define_operator("fdiv", operator.truediv)
+
+
+def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    """The address of `array[index]`, from an intrinsic's first two arguments."""
+    array_type, index_type = signature.args[:2]
+    array = context.make_array(array_type)(context, builder, values[0])
+    pairs = zip(cgutils.unpack_tuple(builder, values[1]), index_type, strict=True)
+    index = [context.cast(builder, value, value_type, types.intp) for value, value_type in pairs]
+    return cgutils.get_item_pointer(context, builder, array_type, array, index)
+
+
+@_intrinsic
+def load(_: Any, array: Any, index: Any) -> Any:
+    """The 16 floats or bytes that start at `array[index]`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        stored = _BYTES if array.dtype == types.uint8 else _FLOATS
+        address = builder.bitcast(_address(context, builder, signature, values), stored.as_pointer())
+        vector = builder.load(address, align=1)
+        return builder.uitofp(vector, _FLOATS) if stored is _BYTES else vector
+
+    return _vector(array, index), generate
+
+
+@_intrinsic
+def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    """Writes 16 values from `array[index]` on. For bytes they must lie in [0, 256), and are truncated."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        value = values[2]
+        if array.dtype == types.uint8:
+            value = builder.trunc(builder.fptosi(value, _INTS), _BYTES)
+        address = builder.bitcast(_address(context, builder, signature, values), value.type.as_pointer())
+        builder.store(value, address, align=1)
+
+    return types.void(array, index, vector), generate
+
+
+@_intrinsic
+def transpose(_: Any, tile: Any) -> Any:
+    """Transposes a contiguous (16, 16) array of floats in place, by four rounds of interleaving."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        start = builder.bitcast(context.make_array(tile)(context, builder, values[0]).data, _FLOATS.as_pointer())
+        addresses = [builder.gep(start, [ir.IntType(32)(row)]) for row in range(LANES)]
+        rows = [builder.load(address, align=4) for address in addresses]
+        half = LANES // 2
+        zips = [_INTS([first + lane // 2 + lane % 2 * LANES for lane in range(LANES)]) for first in (0, half)]
+        for _ in range(4):
+            rows = [builder.shuffle_vector(rows[i], rows[i + half], lanes) for i in range(half) for lanes in zips]
+        for address, row in zip(addresses, rows, strict=True):
+            builder.store(row, address, align=4)
+
+    return types.void(tile), generate
+
+
+@inline
+def clamp(vector: Vector, highest: float) -> Vector:
+    return minimum(maximum(vector, 0.0), highest)
