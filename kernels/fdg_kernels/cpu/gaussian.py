@@ -43,7 +43,9 @@ def _add_tap(
 
 
 @kernel
-def _blur_across(image: Images, taps: Floats, source: Ints, extended: Floats, grey: Floats, out: Floats) -> None:
+def _blur_across(
+    image: Images, taps: Floats, source: Ints, extended: Floats, grey: Floats, out: Floats
+) -> None:
     zero = splat(0.0)
     for row in range(len(image)):
         pixels, greys = image[row], grey[row]

@@ -50,7 +50,9 @@ def network_inputs(images: Images, distortions: Distortions, out: Floats) -> Non
         for index in range(start, stop):
             _find_taps(distortions.boxes[index], distortions.flips[index], firsts, counts, weights)
             _resize(rows[index], channels, firsts, counts, weights, columns, strips)
-            _jitter(strips, size, distortions.order[index], distortions.factors[index], distortions.greys[index])
+            _jitter(
+                strips, size, distortions.order[index], distortions.factors[index], distortions.greys[index]
+            )
             _normalise(strips, columns[0], out_rows[index])
 
     for_ranges(count, work)
@@ -192,7 +194,11 @@ def _grey(r: Vector, g: Vector, b: Vector) -> Vector:
 
 @inline
 def _get_colour(strips: Floats, strip: int, x: int) -> tuple[Vector, Vector, Vector]:
-    return load(strips, (strip, 3 * x, 0)), load(strips, (strip, 3 * x + 1, 0)), load(strips, (strip, 3 * x + 2, 0))
+    return (
+        load(strips, (strip, 3 * x, 0)),
+        load(strips, (strip, 3 * x + 1, 0)),
+        load(strips, (strip, 3 * x + 2, 0)),
+    )
 
 
 @inline

@@ -1,0 +1,34 @@
+"""The names of the methods, and the slot that each one fills."""
+
+from ..errors import FdgError, unknown
+
+VIEWS = ("highpass", "gaussian", "amplitude-mix", "amplitude-swap", "canny", "hed")
+TAILS = ("tail", "self-attention")
+ALOFTS = ("aloft-e", "aloft-s", "aloft-swap", "aloft-mix", "aloft-only")
+FEATURES = (*ALOFTS, "efdmix")
+AVERAGING = ("swad",)
+METHODS = (*VIEWS, *TAILS, *FEATURES, *AVERAGING)
+
+ORIGINAL = "original"
+
+
+def canonical_method(method: str) -> str:
+    """One spelling for each combination, so that the order of the names never makes a second run."""
+    names = {name.strip() for name in method.lower().split("+")} - {"erm"}
+    for name in sorted(names.difference(METHODS)):
+        raise unknown("method", name, ("erm", *METHODS))
+    if names.issuperset(TAILS):
+        raise FdgError("'tail' and 'self-attention' take the same place in the network. Choose one.")
+    return "+".join(name for name in METHODS if name in names) or "erm"
+
+
+def highpass_array(level: int) -> str:
+    return f"highpass_{level}"
+
+
+def gaussian_array(kernel_size: int) -> str:
+    return f"gaussian_{kernel_size}"
+
+
+def channels_of(array: str) -> int:
+    return 3 if array == ORIGINAL or array.startswith("highpass") else 1
