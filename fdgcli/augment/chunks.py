@@ -1,0 +1,56 @@
+"""Cuts a listing into chunks, each named by a hash of what goes into it."""
+
+import hashlib
+import itertools
+import os
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ..data.entries import Entry
+from ..data.listing import Listing
+
+# A few chunks with all their views are in memory at once.
+_CHUNK_BYTES = 24 * 2**20
+_MOST_ROWS = 2048
+
+
+@dataclass(frozen=True)
+class SourceChunk:
+    key: str
+    entries: list[Entry]
+
+
+def plan_chunks(listing: Listing, size: int) -> list[SourceChunk]:
+    """A changed, added or removed file changes the key of its own chunk, and seldom of the next few."""
+    context = ascii((size, listing.classes, listing.domains)).encode()
+    most = max(4, min(_MOST_ROWS, _CHUNK_BYTES // (3 * size * size)))
+    root = f"{listing.root}/"
+    chunks = []
+    for _, entries in itertools.groupby(listing.entries, key=lambda entry: entry.domain):
+        for group in _cut(entries, most):
+            stamps = [(entry.domain, entry.label, entry.path, _stamp(root + entry.path)) for entry in group]
+            chunks.append(
+                SourceChunk(hashlib.sha256(context + ascii(stamps).encode()).hexdigest()[:16], group)
+            )
+    return chunks
+
+
+def _cut(entries: Iterator[Entry], most: int) -> Iterator[list[Entry]]:
+    """Cuts after names with a rare hash, so that the cuts fall back into step after an insertion."""
+    group: list[Entry] = []
+    for entry in entries:
+        group.append(entry)
+        if len(group) == most or (2 * len(group) >= most and zlib.crc32(os.fsencode(entry.path)) % most < 4):
+            yield group
+            group = []
+    if group:
+        yield group
+
+
+def _stamp(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)  # noqa: PTH116  (pathlib triples the time to plan)
+    except OSError:
+        return None  # The decoder names the file and the reason.
+    return status.st_size, status.st_mtime_ns

@@ -1,0 +1,158 @@
+"""Writes the shards that a folder lacks. Decoding, filtering and writing overlap, a chunk at a time."""
+
+import shutil
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rich.filesize import decimal
+
+from fdg_kernels import threads
+
+from ..data.entries import Entry
+from ..data.manifest import Manifest, ShardFile, shard_name
+from ..data.shard_file import DamagedShard, Rows, describe, open_shard, read_all, read_header, write_shard
+from ..errors import FdgError
+from ..overlap import map_ahead
+from ..spec.methods import ORIGINAL, channels_of
+from ..spec.workspace import Workspace
+from .engines import Engines
+from .filters import Filters, Pending
+
+Progress = Callable[[int, int], None]  # images done, and to do in all
+
+_WRITERS = 2
+_BYTES_BESIDE_PIXELS = 150  # in each row: its path, label, domain and checksum
+_BYTES_PER_FILE = 16_384
+
+
+@dataclass
+class Task:
+    """One chunk, and what it has so far."""
+
+    key: str
+    count: int
+    entries: Sequence[Entry] = ()  # needed only if the originals are not stored yet
+    files: dict[str, ShardFile] = field(default_factory=dict)
+    missing: tuple[str, ...] = ()
+    failures: dict[str, str] = field(default_factory=dict)
+
+
+def survey(folder: Path, tasks: Sequence[Task], arrays: Sequence[str], before: Manifest | None) -> None:
+    """Fills in each task's sound files and missing arrays."""
+    recorded = {chunk.key: chunk.files for chunk in before.chunks} if before else {}
+    for task in tasks:
+        for array in arrays:
+            if record := _sound(
+                folder / shard_name(array, task.key), array, recorded.get(task.key, {}).get(array)
+            ):
+                task.files[array] = record
+            elif array == ORIGINAL:
+                break  # Views must come from the very originals that are stored.
+        task.missing = tuple(array for array in arrays if array not in task.files)
+
+
+def bytes_to_write(tasks: Sequence[Task], size: int) -> int:
+    return sum(
+        _BYTES_PER_FILE + task.count * (size * size * channels_of(array) + _BYTES_BESIDE_PIXELS)
+        for task in tasks
+        for array in task.missing
+    )
+
+
+def free_bytes(folder: Path) -> int:
+    return shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
+
+
+def require_space(folder: Path, tasks: Sequence[Task], size: int) -> None:
+    needed, free = bytes_to_write(tasks, size), free_bytes(folder)
+    if needed > free:
+        originals = sum(task.count for task in tasks if ORIGINAL in task.missing) * size * size * 3
+        raise FdgError(
+            f"The shards need {decimal(needed)}, and the disk of {folder} has {decimal(free)} free. With --levels 0, "
+            f"only the originals are stored ({decimal(originals)}), and training computes the views."
+        )
+
+
+@dataclass(frozen=True)
+class ShardWriter:
+    workspace: Workspace
+    folder: Path
+    root: Path | None
+    size: int
+    classes: tuple[str, ...]
+    domains: tuple[str, ...]
+    engines: Engines
+    skip_bad: bool = False
+
+    def complete(self, tasks: Sequence[Task], progress: Progress) -> None:
+        """A chunk with an unreadable file is left unwritten, with its `failures`, unless `skip_bad`."""
+        todo = [task for task in tasks if task.missing]
+        if not todo:
+            return
+        require_space(self.folder, todo, self.size)
+        threads.set_threads(self.engines.workers)
+        decoder = self.engines.make_decoder(self.size)
+        filters = Filters(self.workspace, self.engines.backend.name)
+        if any("hed" in task.missing for task in todo):
+            _ = filters.hed  # A failed download should come before the work, not in it.
+
+        def read(task: Task) -> tuple[Task, Rows, Any]:
+            if ORIGINAL not in task.missing:
+                path = self.folder / shard_name(ORIGINAL, task.key)
+                header = read_header(path, ORIGINAL)
+                return task, header.rows, read_all(path, header)
+            images, failures = decoder([Path(self.root or "", entry.path) for entry in task.entries])
+            task.failures = {task.entries[place].path: reason for place, reason in sorted(failures.items())}
+            return task, self._rows(task), images
+
+        done, total = 0, sum(task.count for task in todo)
+        progress(done, total)
+        with closing(map_ahead(read, todo, ahead=1)) as decoded:
+            filtered = (
+                (
+                    task,
+                    rows,
+                    filters.start(images, task.missing) if self.skip_bad or not task.failures else None,
+                )
+                for task, rows, images in decoded
+            )
+            with closing(map_ahead(self._write, filtered, ahead=_WRITERS, threads=_WRITERS)) as written:
+                for task in written:
+                    done += task.count
+                    progress(done, total)
+
+    def _rows(self, task: Task) -> Rows:
+        kept = [entry for entry in task.entries if entry.path not in task.failures]
+        labels = {name: label for label, name in enumerate(self.classes)}
+        return Rows(
+            paths=[entry.path for entry in kept],
+            labels=np.array([labels[entry.label] for entry in kept], np.int64),
+            domains=np.array([self.domains.index(entry.domain) for entry in kept], np.int64),
+            skipped=list(task.failures),
+        )
+
+    def _write(self, work: tuple[Task, Rows, Pending | None]) -> Task:
+        task, rows, pending = work
+        if pending is not None:
+            if ORIGINAL in task.missing:
+                for stale in self.folder.glob(shard_name("*", task.key)):
+                    stale.unlink()
+            for array, images in pending().items():
+                path = self.folder / shard_name(array, task.key)
+                task.files[array] = write_shard(path, array, images, rows, self.classes, self.domains)
+        return task
+
+
+def _sound(path: Path, array: str, record: ShardFile | None) -> ShardFile | None:
+    if not path.exists():
+        return None
+    if record and describe(path, record.digest) == record:
+        return record
+    try:
+        return describe(path, open_shard(path, array, None).digest)
+    except DamagedShard:
+        return None

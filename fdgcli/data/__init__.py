@@ -1,0 +1,1 @@
+"""Finding images, splitting them, and the shard format."""

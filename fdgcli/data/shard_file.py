@@ -1,0 +1,143 @@
+"""One shard: a plain HDF5 file with one contiguous image array, and a checksum for each row.
+
+h5py handles the small arrays only. Pixels go by offset, outside its process-wide lock.
+"""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import h5py
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from fdg_kernels.definitions import Images, Ints
+
+from ..errors import FdgError
+from ..files import atomic
+from .manifest import SHARD_FORMAT, ShardFile
+
+_PAGE = 4096
+
+
+class DamagedShard(FdgError):
+    def __init__(self, path: Path, problem: str) -> None:
+        super().__init__(path, problem)
+
+    def __str__(self) -> str:
+        path, problem = self.args
+        return f"Shard {path} {problem}. Delete it if it is there, and repeat fdg augment to write it again."
+
+
+@dataclass(frozen=True)
+class Rows:
+    """What every file of a chunk holds beside its pixels."""
+
+    paths: Sequence[str]
+    labels: Ints
+    domains: Ints
+    skipped: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Header:
+    rows: Rows
+    checksums: NDArray[np.uint64]
+    offset: int
+    shape: tuple[int, ...]
+    digest: str
+
+
+def write_shard(
+    path: Path, array: str, images: Images, rows: Rows, classes: Sequence[str], domains: Sequence[str]
+) -> ShardFile:
+    checksums = np.array([xxhash.xxh3_64_intdigest(image.data) for image in images], np.uint64)
+    digest = _digest(path, rows, checksums, images.shape)
+    layout = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    layout.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+    with atomic(path) as temporary:
+        try:
+            with h5py.File(
+                temporary, "w", locking=False, alignment_threshold=_PAGE, alignment_interval=_PAGE
+            ) as file:
+                file.attrs.update(format=SHARD_FORMAT, digest=digest)
+                file["paths"], file["skipped"] = _strings(rows.paths), _strings(rows.skipped)
+                file["class_names"], file["domain_names"] = _strings(classes), _strings(domains)
+                file["labels"], file["domains"], file["checksums"] = rows.labels, rows.domains, checksums
+                pixels = file.create_dataset(array, images.shape, np.uint8, dcpl=layout, fill_time="never")
+                offset = pixels.id.get_offset() or 0
+        except RuntimeError as error:  # How h5py reports a full disk when it closes a file.
+            raise OSError(f"Could not write {path}: {error}") from None
+        with temporary.open("r+b") as raw:
+            raw.seek(offset)
+            raw.write(images.reshape(-1).data)
+    return describe(path, digest)
+
+
+def read_header(path: Path, array: str) -> Header:
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            paths, skipped = ([os.fsdecode(name) for name in file[key][:]] for key in ("paths", "skipped"))
+            rows = Rows(paths, file["labels"][:], file["domains"][:], skipped)
+            pixels, checksums, digest = file[array], file["checksums"][:], file.attrs["digest"]
+            header = Header(rows, checksums, pixels.id.get_offset() or 0, pixels.shape, digest)
+    except FileNotFoundError:
+        raise DamagedShard(path, "is missing") from None
+    except (OSError, KeyError, RuntimeError, ValueError) as error:
+        raise DamagedShard(path, f"is cut short or damaged ({error})") from None
+    if _digest(path, rows, checksums, header.shape) != digest:
+        raise DamagedShard(path, "was altered: its index does not match its hash")
+    return header
+
+
+def read_rows(path: Path, header: Header, rows: Sequence[int], out: Sequence[Images]) -> None:
+    """Reads each row into its contiguous buffer, and checks it."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+    except FileNotFoundError:
+        raise DamagedShard(path, "is missing") from None
+    try:
+        for row, image in zip(rows, out, strict=True):
+            length = os.preadv(descriptor, [image.data], header.offset + row * image.size)
+            if length != image.size or xxhash.xxh3_64_intdigest(image.data) != header.checksums[row]:
+                raise DamagedShard(path, f"was altered: row {row} does not match its hash")
+    finally:
+        os.close(descriptor)
+
+
+def read_all(path: Path, header: Header) -> Images:
+    images = np.empty(header.shape, np.uint8)
+    read_rows(path, header, range(len(images)), list(images))
+    return images
+
+
+def open_shard(path: Path, array: str, record: ShardFile | None, *, thorough: bool = False) -> Header:
+    """The header of a sound shard. Its pixels are checked now if it is not the very file that was recorded."""
+    header = read_header(path, array)
+    if record and record.digest != header.digest:
+        raise DamagedShard(path, "is not the one that the manifest lists")
+    found = describe(path, header.digest)
+    if record and record.bytes != found.bytes:
+        raise DamagedShard(path, f"was altered: it has {found.bytes:,} bytes in place of {record.bytes:,}")
+    if thorough or found != record:
+        read_all(path, header)
+    return header
+
+
+def describe(path: Path, digest: str) -> ShardFile:
+    status = path.stat()
+    return ShardFile(bytes=status.st_size, mtime_ns=status.st_mtime_ns, digest=digest)
+
+
+def _strings(names: Sequence[str]) -> NDArray[np.object_]:
+    return np.array([os.fsencode(name) for name in names], h5py.string_dtype())
+
+
+def _digest(path: Path, rows: Rows, checksums: NDArray[np.uint64], shape: Sequence[int]) -> str:
+    names = json.dumps([path.name, shape, rows.paths, rows.skipped]).encode()
+    return xxhash.xxh3_128_hexdigest(
+        names + rows.labels.tobytes() + rows.domains.tobytes() + checksums.tobytes()
+    )

@@ -1,0 +1,79 @@
+"""Random access to a prepared dataset, in memory that grows only with its index."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from fdg_kernels.definitions import Images, Ints
+
+from ..errors import unknown
+from ..spec.methods import ORIGINAL, channels_of
+from .manifest import Manifest, shard_name
+from .shard_file import DamagedShard, Header, open_shard, read_rows
+
+
+class Shards:
+    """Holds no open file, so it survives fork and pickling. Every row that it gives has passed its checksum."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.manifest = Manifest.read(folder)
+        self.class_names, self.domain_names = self.manifest.classes, self.manifest.domains
+        self._headers: dict[str, list[tuple[Path, Header]]] = {}
+        chunks = [header.rows for _, header in self.open(ORIGINAL)]
+        self.paths = [path for rows in chunks for path in rows.paths]
+        self.labels = np.concatenate([rows.labels for rows in chunks])
+        self.domains = np.concatenate([rows.domains for rows in chunks])
+        self.roles = np.array(list("".join(chunk.roles for chunk in self.manifest.chunks)))
+        self._starts = np.cumsum([0] + [len(rows.paths) for rows in chunks])
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def shape(self, array: str) -> tuple[int, int, int]:
+        return self.manifest.size, self.manifest.size, channels_of(array)
+
+    def open(self, array: str) -> list[tuple[Path, Header]]:
+        """Checks an array's files, once. Call it early, so that damage shows before any work."""
+        if array not in self._headers:
+            if array not in self.manifest.arrays:
+                raise unknown(f"array in {self.folder}:", array, self.manifest.arrays)
+            opened = []
+            for chunk in self.manifest.chunks:
+                path = self.folder / shard_name(array, chunk.key)
+                header = open_shard(path, array, chunk.files[array])
+                opened.append((path, header if array == ORIGINAL else _without_paths(header)))
+            self._headers[array] = opened
+        return self._headers[array]
+
+    def read(self, rows: Ints, array: str = ORIGINAL) -> Images:
+        out = np.empty((len(rows), *self.shape(array)), np.uint8)
+        self.read_into(out, np.arange(len(rows)), rows, array)
+        return out
+
+    def read_into(self, out: Images, places: Ints, rows: Ints, array: str) -> None:
+        """out[places] = array[rows]"""
+        files = self.open(array)
+        chunks = np.searchsorted(self._starts, rows, side="right") - 1
+        by_chunk: dict[int, list[tuple[int, int]]] = {}
+        within = rows - self._starts[chunks]
+        for chunk, row, place in zip(chunks.tolist(), within.tolist(), places.tolist(), strict=True):
+            by_chunk.setdefault(chunk, []).append((row, place))
+        for chunk, wanted in by_chunk.items():
+            read_rows(*files[chunk], [row for row, _ in wanted], [out[place] for _, place in wanted])
+
+
+def find_damage(folder: Path) -> Iterator[DamagedShard]:
+    """Hashes every row of every shard."""
+    for chunk in Manifest.read(folder).chunks:
+        for array, record in chunk.files.items():
+            try:
+                open_shard(folder / shard_name(array, chunk.key), array, record, thorough=True)
+            except DamagedShard as damage:
+                yield damage
+
+
+def _without_paths(header: Header) -> Header:
+    return replace(header, rows=replace(header.rows, paths=()))

@@ -1,0 +1,62 @@
+"""Which rows a run trains on, selects on and is scored on."""
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from fdg_kernels.definitions import Ints
+
+from ..errors import FdgError, some
+from ..spec.settings import Settings
+from .manifest import TRAIN, VALIDATION
+from .shards import Shards
+
+_DOMAINBED_HELD_OUT = 0.2
+
+
+@dataclass(frozen=True)
+class Split:
+    train: Ints
+    validation: Ints
+    target: Ints
+    sources: tuple[str, ...]
+    classes: tuple[str, ...]  # those that the sources have: the target must not even size the classifier
+    description: str
+
+
+def split_for(shards: Shards, settings: Settings) -> Split:
+    sources = tuple(name for name in shards.domain_names if name not in settings.target)
+    if not sources:
+        raise FdgError(
+            f"No source domain is left to train on: {some(shards.domain_names)} would be held out."
+        )
+    is_target = np.isin(shards.domains, [shards.domain_names.index(name) for name in settings.target])
+    if settings.split == "domainbed":
+        validates = np.zeros(len(shards), bool)
+        for domain in range(len(shards.domain_names)):
+            rows = np.flatnonzero(shards.domains == domain)
+            validates[rows[domainbed_held_out(len(rows), settings.seed, domain)]] = True
+        trains, scores, description = ~validates, ~validates, "DomainBed's 80/20, with the seed as the trial"
+    else:
+        trains, validates = shards.roles == TRAIN, shards.roles == VALIDATION
+        scores, description = np.ones(len(shards), bool), shards.manifest.split
+    train, validation = np.flatnonzero(trains & ~is_target), np.flatnonzero(validates & ~is_target)
+    if len(train) == 0 or len(validation) == 0:
+        raise FdgError(
+            f"The sources ({some(sources)}) have {len(train)} training and {len(validation)} validation images, "
+            "and a run needs both. Add images, or give a split."
+        )
+    classes = tuple(shards.class_names[label] for label in np.unique(shards.labels[~is_target]))
+    return Split(train, validation, np.flatnonzero(scores & is_target), sources, classes, description)
+
+
+def domainbed_held_out(count: int, trial: int, domain: int) -> Ints:
+    seed = int(hashlib.md5(str((trial, domain)).encode(), usedforsecurity=False).hexdigest(), 16) % 2**31
+    return np.random.RandomState(seed).permutation(count)[: int(_DOMAINBED_HELD_OUT * count)]
+
+
+def relabel(class_names: tuple[str, ...], model_classes: tuple[str, ...]) -> Ints:
+    """For each of a dataset's labels, the model's output for the class of that name, or -1."""
+    outputs = {name: output for output, name in enumerate(model_classes)}
+    return np.array([outputs.get(name, -1) for name in class_names], np.int64)
