@@ -1,0 +1,18 @@
+"""The `fdg` command. Each subcommand imports what it needs when it runs, so help is instant."""
+
+import click
+
+from . import augment, train
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="fdg")
+def main() -> None:
+    """Image domain generalization: train on some visual domains, work on an unseen one.
+
+    Start with: fdg demo
+    """
+
+
+for _module in (augment, train):
+    main.add_command(_module.command)

@@ -1,0 +1,45 @@
+"""The options that `train` and `ablate` share."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..errors import FdgError
+from .common import OLD_FILE, POSITIVE, Function, device_option
+
+_OPTIONS = (
+    click.option("--backbone", metavar="NAME", help="resnet18, gfnet-h-ti, ..., or any timm model."),
+    click.option("--recipe", metavar="NAME", help="cnn, digits, mlp, domainbed, quick, or your own."),
+    click.option("--epochs", type=POSITIVE),
+    click.option("--lr", type=float, help="The learning rate itself; it is never rescaled."),
+    click.option("--batch-size", type=POSITIVE),
+    click.option("--weights", type=OLD_FILE, help="Start from this .pth or safetensors file."),
+    click.option("--no-pretrained", is_flag=True, help="Start from random weights."),
+    click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Any other setting."),
+    device_option,
+    click.option(
+        "--precision", type=click.Choice(["auto", "float32", "bfloat16", "float16"]), default="auto"
+    ),
+    click.option("--compile", "compile_", is_flag=True, help="Train with torch.compile."),
+    click.option("--tensorboard", is_flag=True, help="Also log to TensorBoard, in each run's folder."),
+)
+
+
+def run_options(function: Function) -> Function:
+    for option in reversed(_OPTIONS):
+        function = option(function)
+    return function
+
+
+def chosen_settings(
+    weights: Path | None, no_pretrained: bool, assignments: tuple[str, ...], **flags: object
+) -> dict[str, Any]:
+    """The settings that the flags choose, by dotted key."""
+    from ..files import sha256
+    from ..spec.resolve import parse_assignments
+
+    if weights and no_pretrained:
+        raise FdgError("--weights and --no-pretrained contradict each other. Choose one.")
+    flags["weights"] = f"sha256:{sha256(weights)}" if weights else "none" if no_pretrained else None
+    return parse_assignments(assignments) | {key: value for key, value in flags.items() if value is not None}

@@ -1,0 +1,114 @@
+"""Builds any timm backbone, and gives its feature maps one layout."""
+
+import logging
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from torch import Tensor, nn
+
+from ..errors import FdgError, unknown
+from ..spec import catalog
+from ..spec.settings import Settings
+from ..spec.workspace import Workspace
+from .weights import WAYS_OUT, download_weights, load_weights
+
+STAGES = 4
+_SIZED = ("gfnet_h_ti", "gfnet_h_s", "fdg_digits")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a backbone arranges a feature map: (B, C, H, W), (B, H, W, C), or tokens after a few class tokens."""
+
+    channels_last: bool
+    prefix_tokens: int
+
+    @classmethod
+    def of(cls, backbone: nn.Module) -> "Layout":
+        return cls(getattr(backbone, "output_fmt", "") == "NHWC", getattr(backbone, "num_prefix_tokens", 0))
+
+    def to_grid(self, features: Tensor) -> Tensor:
+        """A (B, H, W, C) view, without class tokens."""
+        if features.ndim == 4:
+            return features if self.channels_last else features.permute(0, 2, 3, 1)
+        side = math.isqrt(features.shape[1] - self.prefix_tokens)
+        return features[:, self.prefix_tokens :].unflatten(1, (side, side))
+
+    def from_grid(self, grid: Tensor, like: Tensor) -> Tensor:
+        if like.ndim == 4:
+            return grid if self.channels_last else grid.permute(0, 3, 1, 2)
+        return torch.cat([like[:, : self.prefix_tokens], grid.flatten(1, 2)], dim=1)
+
+
+def require_known(backbone: str) -> str:
+    """The backbone's name in timm's registry."""
+    model = catalog.backbone(backbone).model
+    if not timm.is_model(model):
+        own = {entry.model for entry in catalog.backbones().values()}
+        raise unknown("backbone", backbone, [*catalog.backbones(), *set(timm.list_models()) - own])
+    return model
+
+
+def blank_backbone(settings: Settings, class_count: int) -> Any:
+    model = require_known(settings.backbone)
+    try:
+        return timm.create_model(model, **_options(settings, class_count, model))
+    except (ValueError, AssertionError) as error:
+        raise FdgError(
+            f"{settings.backbone} cannot be built for {settings.image_size} pixels: {error}."
+        ) from None
+
+
+def initial_backbone(
+    settings: Settings, class_count: int, file: Path | None, workspace: Workspace
+) -> tuple[Any, str]:
+    """The backbone as training starts, and where its weights came from."""
+    model, download = require_known(settings.backbone), catalog.backbone(settings.backbone).download
+    if not settings.pretrained:
+        return blank_backbone(settings, class_count), "none (from scratch)"
+    if settings.weights.startswith("sha256:") and file is None:
+        raise FdgError("This run starts from a file of weights. Name it with --weights FILE.")
+    if file or (download and settings.weights == "default"):
+        backbone = blank_backbone(settings, class_count)
+        load_weights(backbone, file or download_weights(str(download), workspace), settings.backbone)
+        if file:
+            return backbone, f"{file.name} ({settings.weights[:19]})"
+        return (
+            backbone,
+            f"{download} from a mirror" if download in workspace.config.mirrors else f"official {download}",
+        )
+
+    hosted = timm.list_pretrained(f"{model}.*")
+    if not hosted:
+        raise FdgError(f"{settings.backbone} has no weights called '{settings.weights}'. {WAYS_OUT}")
+    tag = timm.get_pretrained_cfg(model).tag if settings.weights == "default" else settings.weights
+    if (name := f"{model}.{tag}") not in hosted:
+        raise unknown("weights", name, hosted)
+    logging.getLogger("timm").setLevel(logging.ERROR)
+    try:
+        return timm.create_model(
+            name, pretrained=True, **_options(settings, class_count, model)
+        ), f"timm/{name}"
+    except Exception as error:  # The hub's client raises its own errors and its HTTP library's.
+        raise FdgError(
+            f"Could not load {name} for {settings.image_size} pixels: {' '.join(str(error).split())[:300]}\n"
+            f"Its file is model.safetensors at https://huggingface.co/timm/{name}. {WAYS_OUT}"
+        ) from None
+
+
+def stage_modules(backbone: Any) -> list[nn.Module]:
+    """The modules that end the four stages. A stack of equal blocks, such as a ViT, is cut into quarters."""
+    entries = list(getattr(backbone, "feature_info", ()))
+    if len(entries) > STAGES and len({entry["reduction"] for entry in entries}) == 1:
+        entries = [entries[(stage + 1) * len(entries) // STAGES - 1] for stage in range(STAGES)]
+    return [backbone.get_submodule(entry["module"]) for entry in entries[-STAGES:]]
+
+
+def _options(settings: Settings, class_count: int, model: str) -> dict[str, int]:
+    config = timm.get_pretrained_cfg(model)
+    is_sized = model in _SIZED or (config is not None and config.fixed_input_size)
+    return {"num_classes": class_count} | ({"img_size": settings.image_size} if is_sized else {})

@@ -1,0 +1,58 @@
+"""The two networks whose classifier reads the flattened map, given timm's surface."""
+
+from typing import Any
+
+from timm.models import register_model
+from torch import Tensor, nn
+from torchvision.models import AlexNet
+
+from .weights import with_pretrained
+
+
+class PlainCnn(nn.Module):
+    def __init__(
+        self, features: nn.Sequential, pool: nn.Module, classifier: nn.Sequential, stages: list[int]
+    ) -> None:
+        super().__init__()
+        self.features, self.avgpool, self.classifier = features, pool, classifier
+        self.feature_info = [{"module": f"features.{layer}", "reduction": None} for layer in stages]
+        self.pretrained_cfg = {"classifier": f"classifier.{len(classifier) - 1}"}
+
+    def forward_features(self, images: Tensor) -> Tensor:
+        maps: Tensor = self.features(images)
+        return maps
+
+    def forward_head(self, maps: Tensor, pre_logits: bool = False) -> Tensor:
+        hidden: Tensor = self.avgpool(maps).flatten(1)
+        for layer in list(self.classifier)[: -1 if pre_logits else None]:
+            hidden = layer(hidden)
+        return hidden
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.forward_head(self.forward_features(images))
+
+
+def _alexnet(num_classes: int = 1000) -> PlainCnn:
+    model = AlexNet(num_classes)
+    return PlainCnn(model.features, model.avgpool, model.classifier, stages=[2, 5, 9, 12])
+
+
+def _digits(num_classes: int = 10, img_size: int = 32) -> PlainCnn:
+    blocks = [
+        nn.Sequential(nn.Conv2d(channels, 64, 3, padding=1), nn.ReLU(inplace=True), nn.MaxPool2d(2))
+        for channels in (3, 64, 64, 64)
+    ]
+    head = nn.Sequential(nn.Linear(64 * (img_size // 16) ** 2, num_classes))
+    return PlainCnn(nn.Sequential(*blocks), nn.Identity(), head, stages=[0, 1, 2, 3])
+
+
+@register_model  # type: ignore[untyped-decorator]
+def fdg_alexnet(pretrained: bool = False, **options: Any) -> nn.Module:
+    return with_pretrained(_alexnet, options, "alexnet" if pretrained else None)
+
+
+@register_model  # type: ignore[untyped-decorator]
+def fdg_digits(pretrained: bool = False, **options: Any) -> nn.Module:
+    if pretrained:
+        raise ValueError("the digits network has no pretrained weights")
+    return with_pretrained(_digits, options, None)

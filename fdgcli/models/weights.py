@@ -1,0 +1,51 @@
+"""Puts pretrained weights into a backbone, all of them but the classifier's, or none."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from ..download import fetch
+from ..errors import FdgError
+from ..spec.workspace import Workspace
+from .checkpoints import read_state, require_fit
+
+WAYS_OUT = "Or name a local file with --weights FILE, or train from scratch with --no-pretrained."
+
+
+def load_weights(backbone: Any, file: Path, name: str) -> None:
+    """The classifier is loaded too if it fits, so a model with its original classes is the original."""
+    state, own = read_state(file), backbone.state_dict()
+    # By timm's convention, this function beside a model renames old keys and resizes embeddings.
+    if adapt := getattr(sys.modules[type(backbone).__module__], "checkpoint_filter_fn", None):
+        try:
+            state = adapt(state, backbone)
+        except (KeyError, IndexError, RuntimeError, ValueError, AssertionError) as error:
+            raise FdgError(f"{file} does not fit {name}: {error}") from None
+    classifier = backbone.pretrained_cfg.get("classifier") or ()
+    heads = tuple(f"{head}." for head in ([classifier] if isinstance(classifier, str) else classifier))
+    own_head = {key: value for key, value in own.items() if key.startswith(heads)}
+    if (
+        not all(key in state and state[key].shape == value.shape for key, value in own_head.items())
+        or not own_head
+    ):
+        state = {key: value for key, value in state.items() if not key.startswith(heads)} | own_head
+    require_fit(state, own, file, name)
+    backbone.load_state_dict(own | state)
+
+
+def download_weights(name: str, workspace: Workspace) -> Path:
+    return fetch(name, workspace, WAYS_OUT)[0]
+
+
+def with_pretrained(
+    build: Callable[..., nn.Module], options: dict[str, Any], download: str | None
+) -> nn.Module:
+    """Builds one of fdg's own models for `timm.create_model`."""
+    timm_only = ("pretrained_cfg", "pretrained_cfg_overlay", "cache_dir")
+    model = build(**{key: value for key, value in options.items() if key not in timm_only})
+    if download:
+        load_weights(model, download_weights(download, Workspace.locate()), download)
+    return model

@@ -1,0 +1,112 @@
+"""Two ways to bring a step's stored uint8 images to the device: keep them there, or stream them."""
+
+from collections.abc import Generator, Iterable
+from contextlib import closing
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fdg_kernels.definitions import Ints
+from fdg_kernels.torch_ops import upload
+
+from ..data.shards import Shards
+from ..overlap import map_ahead
+from ..spec.methods import ORIGINAL
+from .draws import Draws
+
+Stored = dict[str, tuple[str, ...]]  # for the originals and each stored view, its arrays
+Fetched = tuple[Draws, dict[str, Tensor]]
+
+_PREFETCH = 3
+_LOAD_ROWS = 512
+# The rest of the free memory is for the network and its activations.
+_RESIDENT_SHARE = 0.4
+
+
+class Feed(Protocol):
+    def __call__(self, steps: Iterable[Draws]) -> Generator[Fetched, None, None]: ...
+
+
+def choose_feed(shards: Shards, stored: Stored, rows: Ints, device: torch.device, host_canny: bool) -> Feed:
+    row_bytes = sum(int(np.prod(shards.shape(array))) for arrays in stored.values() for array in arrays)
+    if device.type == "cuda" and not host_canny:
+        free, _ = torch.cuda.mem_get_info(device)
+        if len(rows) * row_bytes < _RESIDENT_SHARE * free:
+            return ResidentFeed(shards, stored, rows, device)
+    return StreamingFeed(shards, stored, device, host_canny)
+
+
+class ResidentFeed:
+    """Holds the training rows, which must be in ascending order, on the device."""
+
+    def __init__(self, shards: Shards, stored: Stored, rows: Ints, device: torch.device) -> None:
+        self._rows, self._device = rows, device
+        self._images: dict[str, Tensor] = {}
+        for view, arrays in stored.items():
+            images = torch.empty(
+                len(arrays), len(rows), *shards.shape(arrays[0]), dtype=torch.uint8, device=device
+            )
+            for pick, array in enumerate(arrays):
+                for start in range(0, len(rows), _LOAD_ROWS):
+                    part = slice(start, start + _LOAD_ROWS)
+                    images[pick, part] = torch.from_numpy(shards.read(rows[part], array))
+            self._images[view] = images.flatten(0, 1)
+
+    def __call__(self, steps: Iterable[Draws]) -> Generator[Fetched, None, None]:
+        for draws in steps:
+            places = np.searchsorted(self._rows, draws.rows)
+            yield (
+                draws,
+                {
+                    view: images.index_select(
+                        0, upload(draws.picks(view) * len(self._rows) + places, self._device)
+                    )
+                    for view, images in self._images.items()
+                },
+            )
+
+
+class StreamingFeed:
+    """Reads a few steps ahead in threads. For a GPU it reads into pinned memory, and copies on a side stream."""
+
+    def __init__(
+        self, shards: Shards, stored: Stored, device: torch.device, host_canny: bool = False
+    ) -> None:
+        self._shards, self._stored, self._device, self._host_canny = shards, stored, device, host_canny
+        self._runtime: Any = torch.cuda if device.type == "cuda" else torch.cpu
+        self._side_stream = torch.cuda.Stream(device) if device.type == "cuda" else torch.cpu.Stream()
+
+    def __call__(self, steps: Iterable[Draws]) -> Generator[Fetched, None, None]:
+        on_gpu = self._device.type == "cuda"
+        with closing(map_ahead(self._read, steps, _PREFETCH, threads=_PREFETCH if on_gpu else 1)) as batches:
+            for draws, on_host in batches:
+                # The host runs ahead of the GPU, so this copy overlaps the step before.
+                with self._runtime.stream(self._side_stream):
+                    images = {
+                        view: part.to(self._device, non_blocking=True) for view, part in on_host.items()
+                    }
+                main_stream = self._runtime.current_stream(self._device)
+                main_stream.wait_stream(self._side_stream)
+                for part in images.values() if on_gpu else ():
+                    part.record_stream(main_stream)
+                yield draws, images
+
+    def _read(self, draws: Draws) -> Fetched:
+        images = {}
+        for view, arrays in self._stored.items():
+            images[view] = self._buffer(len(draws.rows), *self._shards.shape(arrays[0]))
+            for pick, array in enumerate(arrays):
+                places = np.flatnonzero(draws.picks(view) == pick)
+                self._shards.read_into(images[view].numpy(), places, draws.rows[places], array)
+        if self._host_canny:
+            from ..views.canny import canny_edges
+
+            edges = torch.from_numpy(canny_edges(images[ORIGINAL].numpy()))
+            images["canny"] = self._buffer(*edges.shape).copy_(edges)
+        return draws, images
+
+    def _buffer(self, *shape: int) -> Tensor:
+        # torch keeps a pool of pinned buffers, and reuses one only after its copy has ended.
+        return torch.empty(shape, dtype=torch.uint8, pin_memory=self._device.type == "cuda")

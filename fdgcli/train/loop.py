@@ -1,0 +1,136 @@
+"""The training loop. It is given no way to reach the target domain's scores."""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+
+import torch
+
+from ..errors import FdgError
+from ..hardware import Hardware
+from ..spec.settings import Settings
+from .batches import Batches
+from .draws import generator
+from .optimise import Learner, learning_rate
+from .record import History, Recorder
+from .selection import BestValidation, Rule, Swad
+
+log = logging.getLogger(__name__)
+
+# Reading the loss waits for the device, so on a GPU it is read only this often.
+_GPU_STEPS_BETWEEN_READS = 50
+_MOST_BATCH_NORM_STEPS = 500
+
+
+@dataclass(frozen=True)
+class Loop:
+    settings: Settings
+    hardware: Hardware
+    learner: Learner
+    batches: Batches
+    validate: Callable[[], tuple[float, float]]  # accuracy and loss on the sources
+    recorder: Recorder
+    on_progress: Callable[[History], None]
+
+    def run(self) -> tuple[History, int, str]:
+        """Trains, and leaves the selected weights in the network. Gives the step and the rule that chose them."""
+        settings, sampler, network = self.settings, self.batches.sampler, self.learner.network
+        averages = bool(settings.uses("swad"))
+        rule: Rule = Swad(settings.swad.tolerance) if averages else BestValidation()
+        history = self._resume(rule)
+        interval = settings.swad.every if averages else settings.validate_every or sampler.steps_per_epoch
+        read_every = _GPU_STEPS_BETWEEN_READS if self.hardware.is_cuda else 1
+        started = time.monotonic() - history.seconds
+        unread_loss = torch.zeros((), device=self.hardware.device)
+
+        network.train()
+        with closing(self.batches(range(history.step, history.total_steps))) as batches:
+            while history.step < history.total_steps and not rule.stopped:
+                self._seed_step(history.step)
+                lr = learning_rate(settings, history.step, sampler.steps_per_epoch, history.total_steps)
+                unread_loss += self.learner.step(*next(batches), lr)
+                rule.after_step(network)
+                history.step += 1
+                validates = history.step % interval == 0 or history.step == history.total_steps
+                if not validates and history.step % read_every:
+                    continue
+                history.loss_sum += sum(self.hardware.gather(unread_loss.item())) / self.hardware.ranks
+                unread_loss.zero_()
+                _require_finite(history.loss_sum, history.step)
+                if validates:
+                    self._validate(history, rule, lr)
+                history.seconds = time.monotonic() - started
+                if validates or self.recorder.checkpoint_is_due:
+                    self.recorder.save(history, learner=self.learner.state_dict(), rule=vars(rule))
+                self.recorder.write_progress(history)
+                self.on_progress(history)
+
+        step, description = rule.restore(network)
+        if averages and not settings.freeze_batch_norm:
+            self._recompute_batch_norm(history.total_steps)
+        return history, step, description
+
+    def _resume(self, rule: Rule) -> History:
+        state = self.recorder.load()
+        if state is None:
+            return History(total_steps=self.batches.sampler.total_steps)
+        self.learner.load_state_dict(state["learner"])
+        vars(rule).update(state["rule"])
+        history = History(**state["history"])
+        log.info("Resuming at step %d of %d.", history.step, history.total_steps)
+        return history
+
+    def _seed_step(self, step: int) -> None:
+        """Dropout and the feature methods draw from torch's generators."""
+        seed = int(generator(self.settings.seed, "network", step, self.hardware.rank).integers(2**63))
+        torch.default_generator.manual_seed(seed)
+        if self.hardware.is_cuda:
+            torch.cuda.manual_seed(seed)
+
+    def _validate(self, history: History, rule: Rule, lr: float) -> None:
+        network = self.learner.network
+        self.hardware.adopt_leaders(list(network.buffers()))
+        accuracy, loss = self.validate()
+        _require_finite(loss, history.step)
+        rule.after_validation(network, history.step, accuracy, loss)
+        steps = history.step - (history.metrics[-1]["step"] if history.metrics else 0)
+        history.metrics.append(
+            {
+                "step": history.step,
+                "epoch": history.step / self.batches.sampler.steps_per_epoch,
+                "lr": lr,
+                "train_loss": history.loss_sum / steps,
+                "val_loss": loss,
+                "val_accuracy": accuracy,
+            }
+        )
+        history.loss_sum = 0.0
+        self.recorder.write_metrics(history)
+        network.train()
+
+    @torch.no_grad()
+    def _recompute_batch_norm(self, first_step: int) -> None:
+        """Averaged weights need statistics of their own."""
+        network = self.learner.network.eval()
+        if not (norms := network.batch_norms()):
+            return
+        for norm in norms:
+            norm.reset_running_stats()
+            norm.train()
+        count = min(self.batches.sampler.steps_per_epoch, _MOST_BATCH_NORM_STEPS)
+        for seen, (inputs, _) in enumerate(self.batches(range(first_step, first_step + count)), 1):
+            for norm in norms:
+                norm.momentum = 1 / seen
+            with self.hardware.autocast():
+                network(inputs)
+        self.hardware.adopt_leaders(list(network.buffers()))
+
+
+def _require_finite(loss: float, step: int) -> None:
+    if not math.isfinite(loss):
+        raise FdgError(
+            f"The loss is not finite ({loss}) at step {step}, so the run stopped. Try a lower --lr."
+        )

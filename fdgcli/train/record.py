@@ -1,0 +1,95 @@
+"""What a run writes while it trains: its metrics, its progress and the state to resume from."""
+
+import io
+import json
+import time
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import torch
+
+from ..errors import FdgError, require_format
+from ..files import write_bytes, write_text
+from ..spec.runs import RUN_FORMAT, RunFolder
+
+CHECKPOINT_SECONDS = 120.0
+_PROGRESS_SECONDS = 1.0
+
+
+@dataclass
+class History:
+    """The loop's own state."""
+
+    step: int = 0
+    total_steps: int = 0
+    loss_sum: float = 0.0  # since the last validation
+    seconds: float = 0.0
+    metrics: list[dict[str, float]] = field(default_factory=list)
+
+
+class Recorder:
+    """Only the leading rank writes."""
+
+    def __init__(self, folder: RunFolder, writes: bool, tensorboard: bool = False) -> None:
+        self._folder, self._writes = folder, writes
+        self._saved_at, self._reported_at = time.monotonic(), 0.0
+        self._first_timed: tuple[int, float] | None = None
+        self._board: Any = _open_board(folder) if tensorboard and writes else None
+
+    def load(self) -> dict[str, Any] | None:
+        file = self._folder.checkpoint_file
+        if not file.exists():
+            return None
+        try:
+            state: dict[str, Any] = torch.load(file, "cpu", weights_only=True)
+        except Exception as error:  # torch raises many types on a damaged file.
+            reason = str(error).partition(".")[0]
+            raise FdgError(f"{file} is damaged ({reason}). Delete it to start this run again.") from None
+        require_format(state.get("format"), RUN_FORMAT, file)
+        return state
+
+    @property
+    def checkpoint_is_due(self) -> bool:
+        return time.monotonic() - self._saved_at > CHECKPOINT_SECONDS
+
+    def save(self, history: History, **parts: dict[str, Any]) -> None:
+        if self._writes:
+            # Through memory, so that a full disk is a plain OSError.
+            content = io.BytesIO()
+            torch.save({"format": RUN_FORMAT, "history": asdict(history), **parts}, content)
+            write_bytes(self._folder.checkpoint_file, content.getbuffer())
+        self._saved_at = time.monotonic()
+
+    def write_metrics(self, history: History) -> None:
+        if self._writes:
+            write_text(
+                self._folder.metrics_file, "".join(json.dumps(line) + "\n" for line in history.metrics)
+            )
+        if self._board:
+            for name in ("train_loss", "val_loss", "val_accuracy", "lr"):
+                self._board.add_scalar(name, history.metrics[-1][name], history.step)
+            self._board.flush()
+
+    def write_progress(self, history: History) -> None:
+        """For a sweep to read, on this machine or another. The first steps are slow, so they are not timed."""
+        now = time.monotonic()
+        first_step, first_time = self._first_timed = self._first_timed or (history.step, now)
+        if self._writes and history.step > first_step and now - self._reported_at > _PROGRESS_SECONDS:
+            self._reported_at = now
+            timed = history.step - first_step
+            content = {"step": history.step, "steps": history.total_steps, "timed": timed}
+            self._folder.progress_file.write_text(
+                json.dumps(content | {"seconds_per_step": (now - first_time) / timed})
+            )
+
+    def close(self) -> None:
+        if self._board:
+            self._board.close()
+
+
+def _open_board(folder: RunFolder) -> Any:
+    try:
+        from torch.utils.tensorboard import SummaryWriter
+    except ImportError:
+        raise FdgError("--tensorboard needs TensorBoard. Run: pip install tensorboard") from None
+    return SummaryWriter(str(folder.path / "tensorboard"))
