@@ -2,7 +2,7 @@
 
 import click
 
-from . import augment, train
+from . import ablate, augment, train
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -14,5 +14,5 @@ def main() -> None:
     """
 
 
-for _module in (augment, train):
+for _module in (ablate, augment, train):
     main.add_command(_module.command)

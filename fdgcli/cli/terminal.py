@@ -84,13 +84,13 @@ class Terminal(logging.Handler):
 
     @contextmanager
     def progress(self, label: str, unit: str) -> Iterator[Callable[..., None]]:
-        """Gives `update(done, total, status)`."""
+        """Gives `update(done, total, status)`. Without a unit, the status stands in for rate and time left."""
+        speed = (_RateColumn(unit), progress.TimeRemainingColumn(elapsed_when_finished=True))
         columns = (
             progress.TextColumn("{task.description}", markup=False),
             progress.BarColumn(),
             progress.MofNCompleteColumn(),
-            _RateColumn(unit),
-            progress.TimeRemainingColumn(elapsed_when_finished=True),
+            *(speed if unit else ()),
             progress.TextColumn("{task.fields[status]}", markup=False),
         )
         with progress.Progress(*columns, console=self._notices, refresh_per_second=4) as bar:

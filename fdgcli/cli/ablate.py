@@ -1,0 +1,181 @@
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ..errors import FdgError
+from .common import POSITIVE, fdg_command
+from .run_options import chosen_settings, run_options
+
+if TYPE_CHECKING:
+    from ..sweep.execute import Launcher
+    from ..sweep.plan import Plan
+    from .terminal import Terminal
+
+
+@fdg_command("ablate")
+@click.argument("dataset", required=False)
+@click.option("--table", metavar="NAME|FILE", help="A table of the papers, or your own TOML file.")
+@click.option("--list", "list_", is_flag=True, help="List the tables.")
+@click.option("--seeds", type=POSITIVE, help="How many.  [default: the table's]")
+@click.option("--target", "targets", multiple=True, metavar="A,B", help="Only these targets.")
+@click.option("--rows", multiple=True, metavar="A,B", help="Only the rows with these labels.")
+@run_options
+@click.option("--dry-run", is_flag=True, help="Count the runs, done and to do, and stop.")
+@click.option("--report-only", is_flag=True, help="Print what exists so far, and train nothing.")
+@click.option(
+    "--output", type=click.Path(file_okay=False, path_type=Path), help="The folder for the table's files."
+)
+@click.option("--jobs", type=click.IntRange(1, 4096), help="Runs at once.  [default: one for each GPU, or 1]")
+@click.option("--launcher", type=click.Choice(["local", "slurm"]), default="local")
+@click.option("--partition", help="Slurm: the partition.")
+@click.option(
+    "--time", "minutes", type=POSITIVE, default=720, show_default=True, help="Slurm: minutes for a job."
+)
+@click.option(
+    "--gpus", type=click.IntRange(0, 1), default=1, show_default=True, help="Slurm: GPUs for a job."
+)
+@click.option("--cpus", type=POSITIVE, default=4, show_default=True, help="Slurm: cores for a job.")
+@click.option("--memory", help="Slurm: memory for a job, such as 16G.")
+def command(
+    terminal: "Terminal",
+    dataset: str | None,
+    table: str | None,
+    list_: bool,
+    seeds: int | None,
+    targets: tuple[str, ...],
+    rows: tuple[str, ...],
+    dry_run: bool,
+    report_only: bool,
+    output: Path | None,
+    **options: Any,
+) -> dict[str, Any]:
+    """Run one table, and print it beside the published numbers.
+
+    DATASET replaces the table's own. Repeating a command runs only what is missing.
+    """
+    from ..spec.tables import load_table
+    from ..sweep.execute import missing_jobs, prepare_data, run_jobs
+    from ..sweep.plan import Variation, make_plan
+    from ..sweep.task import TrainOptions
+
+    if list_:
+        return _list_tables(terminal)
+    if table is None:
+        raise FdgError("Name a table with --table. fdg ablate --list shows them.")
+    workspace, (name, spec) = terminal.workspace, load_table(table)
+    setting_flags = (
+        "weights",
+        "no_pretrained",
+        "assignments",
+        "backbone",
+        "recipe",
+        "epochs",
+        "lr",
+        "batch_size",
+    )
+    choices = chosen_settings(**{flag: options[flag] for flag in setting_flags})
+    variation = Variation(dataset, choices, seeds, targets, rows)
+    plan = make_plan(name, spec, variation, workspace)
+    _require_known_backbones(plan)
+    total, missing = len(plan.jobs()), missing_jobs(plan, workspace)
+    size = f"{name}: {total} runs, {total - len(missing)} done and {len(missing)} to do."
+    (terminal.result if dry_run else terminal.notice)(size)
+    if plan.differences:
+        terminal.notice(f"Differs from the table's protocol: {'; '.join(plan.differences)}.")
+    if dry_run:
+        labels = {
+            cited: [row.row.label for row in plan.rows if row.row.cited == cited] for cited in (False, True)
+        }
+        terminal.result(f"Rows: {'; '.join(labels[False])}.")
+        counts = {"runs": total, "done": total - len(missing), "to_do": len(missing)}
+        return {
+            "table": name,
+            **counts,
+            "rows": labels[False],
+            "cited": labels[True],
+            "differences": plan.differences,
+        }
+
+    if missing and not report_only:
+        launcher = _launcher(terminal, options)
+        prepare_data(missing, workspace, terminal.progress)
+        plan = make_plan(name, spec, variation, workspace)
+        weights = options["weights"] and options["weights"].absolute()
+        training = TrainOptions(
+            options["device"], options["precision"], options["compile_"], options["tensorboard"], weights
+        )
+        run_jobs(
+            missing_jobs(plan, workspace),
+            spec.metric == "gap",
+            training,
+            workspace,
+            launcher,
+            terminal.progress,
+        )
+    return _report(terminal, plan, output or workspace.root / "tables", fail=not report_only)
+
+
+def _require_known_backbones(plan: "Plan") -> None:
+    from ..spec import catalog
+
+    for name in {job.settings.backbone for job in plan.jobs()}.difference(catalog.backbones()):
+        from ..models.backbones import require_known
+
+        require_known(name)
+
+
+def _launcher(terminal: "Terminal", options: dict[str, Any]) -> "Launcher":
+    if options["launcher"] == "slurm":
+        from ..sweep.slurm import SlurmLauncher, SlurmOptions
+
+        wanted = SlurmOptions(
+            *(options[key] for key in ("partition", "minutes", "gpus", "cpus", "memory", "jobs"))
+        )
+        return SlurmLauncher(terminal.workspace.root / "slurm", wanted)
+    import torch
+
+    from ..hardware import choose_device
+    from ..sweep.local import LocalLauncher, device_slots
+
+    choose_device(options["device"])
+    slots = device_slots(
+        options["device"], options["jobs"], torch.cuda.device_count() if torch.cuda.is_available() else 0
+    )
+    terminal.notice(f"Running {len(slots)} at once on {', '.join(dict.fromkeys(slots))}.")
+    return LocalLauncher(slots)
+
+
+def _report(terminal: "Terminal", plan: "Plan", folder: Path, fail: bool) -> dict[str, Any]:
+    from ..sweep.render import grid, write_all
+    from ..sweep.results import collect
+
+    result = collect(plan, terminal.workspace)
+    terminal.table(result.title, *grid(result))
+    for line in result.caption:
+        terminal.result(line)
+    files = write_all(result, folder)
+    terminal.result(f"Written to {folder}: {', '.join(file.name for file in files)}.")
+    if result.failed:
+        shown = [f"  {run}: {reason.splitlines()[-1]}" for run, reason in list(result.failed.items())[:10]]
+        message = "\n".join(
+            [
+                f"{len(result.failed)} runs failed. Each has the reason in failure.txt, and a repeat retries it.",
+                *shown,
+            ]
+        )
+        if fail:
+            terminal.failure = message
+        else:
+            terminal.notice(message)
+    return asdict(result) | {"files": [str(file) for file in files]}
+
+
+def _list_tables(terminal: "Terminal") -> dict[str, Any]:
+    from ..spec.tables import load_table, table_names
+
+    header = ("name", "source", "title")
+    rows = [(name, table.source, table.title) for name, table in map(load_table, table_names())]
+    terminal.table("Tables", [name.title() for name in header], rows, labels=3)
+    return {"tables": [dict(zip(header, row, strict=True)) for row in rows]}

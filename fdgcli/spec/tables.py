@@ -1,0 +1,88 @@
+"""A table of experiments: rows and columns of settings, beside the published numbers."""
+
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, PositiveInt, model_validator
+
+from ..errors import unknown
+from .base import Frozen, read_toml
+from .catalog import CATALOG
+
+Published = float | Literal["-"]
+
+
+class Column(Frozen):
+    label: str
+    dataset: str | None = None  # else the table's
+    target: str | None = None  # else the mean over each domain in turn
+    set: dict[str, Any] = Field(default_factory=dict)
+    x: float | None = None
+
+
+class Row(Frozen):
+    label: str
+    set: dict[str, Any] = Field(default_factory=dict)
+    published: tuple[Published, ...] = ()
+    mean: float | None = None  # as printed
+    derived: tuple[str, ...] = ()  # the columns whose value is implied by the mean, not printed
+    cited: bool = False  # another group's method, which fdg does not have
+    baseline: bool = False  # else the first row of its block that runs
+    x: float | None = None
+    series: str = ""
+
+
+class Block(Frozen):
+    """Rows that share a backbone and a baseline."""
+
+    label: str = ""
+    source: str = ""
+    set: dict[str, Any] = Field(default_factory=dict)
+    when: dict[str, dict[str, Any]] = Field(default_factory=dict)  # more settings, by dataset
+    optional: bool = False  # runs only when --backbone names its backbone
+    rows: tuple[Row, ...] = Field(min_length=1)
+
+
+class Table(Frozen):
+    title: str
+    source: str = ""
+    dataset: str | None = None
+    seeds: PositiveInt = 5
+    metric: Literal["accuracy", "gap", "flops"] = "accuracy"
+    average: bool = True
+    x_label: str = ""
+    notes: tuple[str, ...] = ()
+    set: dict[str, Any] = Field(default_factory=dict)
+    columns: tuple[Column, ...] = ()  # else each domain of the dataset
+    blocks: tuple[Block, ...] = Field(min_length=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _rows_make_one_block(cls, values: Any) -> Any:
+        if "rows" not in values or "blocks" in values:
+            return values
+        return {key: value for key, value in values.items() if key != "rows"} | {
+            "blocks": [{"rows": values["rows"]}]
+        }
+
+    @model_validator(mode="after")
+    def _published_fits_columns(self) -> Self:
+        for row in (row for block in self.blocks for row in block.rows):
+            if row.published and len(row.published) != len(self.columns):
+                raise ValueError(
+                    f"Row '{row.label}' has {len(row.published)} published values for {len(self.columns)} columns."
+                )
+        return self
+
+
+def table_names() -> list[str]:
+    return sorted(path.stem for path in (CATALOG / "tables").glob("*.toml"))
+
+
+def load_table(name_or_file: str) -> tuple[str, Table]:
+    path = (
+        CATALOG / "tables" / f"{name_or_file}.toml" if name_or_file in table_names() else Path(name_or_file)
+    )
+    if not path.is_file():
+        raise unknown("table or file", name_or_file, table_names())
+    return path.stem, Table.parse(read_toml(path), path)

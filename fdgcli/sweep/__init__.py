@@ -1,0 +1,1 @@
+"""Plans, launches and reports the runs of a table."""

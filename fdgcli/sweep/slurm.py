@@ -1,0 +1,85 @@
+"""Runs tasks as Slurm job arrays, through submitit."""
+
+import logging
+import shlex
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import submitit
+
+from ..errors import FdgError
+from .task import Task
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 5.0
+_MOST_IN_ARRAY = 1000  # Slurm's default MaxArraySize
+_MOST_TIMEOUTS = 20
+
+
+@dataclass(frozen=True)
+class SlurmOptions:
+    partition: str | None
+    minutes: int
+    gpus: int
+    cpus: int
+    memory: str | None
+    parallel: int | None
+
+
+class SlurmLauncher:
+    def __init__(self, logs: Path, options: SlurmOptions) -> None:
+        if not (shutil.which("sbatch") and shutil.which("squeue") and shutil.which("srun")):
+            raise FdgError(
+                "--launcher slurm needs sbatch, squeue and srun on the PATH. Run it on a login node."
+            )
+        self.parallel = options.parallel
+        self._executor = submitit.SlurmExecutor(
+            logs, max_num_timeout=_MOST_TIMEOUTS, python=shlex.quote(sys.executable)
+        )
+        wanted = {"partition": options.partition, "gpus_per_node": options.gpus, "mem": options.memory}
+        self._executor.update_parameters(
+            job_name="fdg",
+            time=options.minutes,
+            cpus_per_task=options.cpus,
+            array_parallelism=options.parallel or _MOST_IN_ARRAY,
+            signal_delay_s=min(90, 15 * options.minutes),
+            **{key: value for key, value in wanted.items() if value},
+        )
+        self._jobs: dict[str, tuple[Task, Any]] = {}
+
+    def submit(self, tasks: Sequence[Task]) -> None:
+        for start in range(0, len(tasks), _MOST_IN_ARRAY):
+            part = tasks[start : start + _MOST_IN_ARRAY]
+            try:
+                jobs = self._executor.submit_array(part)
+            except submitit.core.utils.FailedJobError as error:
+                raise FdgError(f"Slurm refused the jobs: {error}") from None
+            self._jobs |= {job.job_id: (task, job) for task, job in zip(part, jobs, strict=True)}
+            log.info("Submitted Slurm job %s, with %d runs.", jobs[0].job_id.partition("_")[0], len(jobs))
+
+    def poll(self) -> list[tuple[Task, str]]:
+        """Asks squeue, because submitit's own view needs an accounting database."""
+        time.sleep(_POLL_SECONDS)
+        queue = subprocess.run(
+            ["squeue", "--me", "--array", "--noheader", "--format=%i"], capture_output=True, text=True
+        )
+        if queue.returncode:
+            log.warning("squeue failed, and will be asked again: %s", queue.stderr.strip())
+            return []
+        queued = set(queue.stdout.split())
+        ended = [self._jobs.pop(job_id) for job_id in list(self._jobs) if job_id not in queued]
+        return [
+            (task, f"Slurm job {job.job_id} ended early. Its log is {job.paths.stderr}.")
+            for task, job in ended
+        ]
+
+    def stop(self) -> None:
+        if arrays := sorted({job_id.partition("_")[0] for job_id in self._jobs}):
+            subprocess.run(["scancel", *arrays], check=False)

@@ -1,0 +1,80 @@
+"""One run of a sweep, as the process or Slurm job that trains it receives it."""
+
+import logging
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..errors import FdgError
+from ..files import write_json, write_text
+from ..spec.runs import RunFolder, RunSpec
+from ..spec.workspace import Workspace
+
+GAP_FILE = "gap.json"
+
+
+@dataclass(frozen=True)
+class TrainOptions:
+    device: str = "auto"
+    precision: str = "auto"
+    compile: bool = False
+    tensorboard: bool = False
+    weights_file: Path | None = None
+
+
+@dataclass(frozen=True)
+class Task:
+    workspace: Workspace
+    spec: RunSpec
+    options: TrainOptions
+    measures_gap: bool
+
+    @property
+    def folder(self) -> RunFolder:
+        return self.spec.folder_in(self.workspace)
+
+    def __call__(self, device: str | None = None, threads: int | None = None) -> None:
+        """Its outcome is in the run's folder: the result, or the reason for the failure."""
+        logging.getLogger("fdgcli").setLevel(logging.ERROR)
+        try:
+            self._run(device or self.options.device, threads)
+        except (FdgError, OSError) as error:
+            self.fail(str(error))
+        except Exception:
+            self.fail(traceback.format_exc())
+
+    def checkpoint(self) -> Any:
+        """submitit calls this on pre-emption. The same task, queued again, resumes from its checkpoint."""
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self)
+
+    def fail(self, reason: str) -> None:
+        self.folder.path.mkdir(parents=True, exist_ok=True)
+        write_text(self.folder.failure_file, reason)
+
+    def _run(self, device: str, threads: int | None) -> None:
+        import torch
+
+        from ..data.shards import Shards
+        from ..hardware import Hardware
+        from ..train.run import Trainer
+
+        if threads:
+            torch.set_num_threads(threads)
+        options, shards = self.options, Shards(self.workspace.shards / self.spec.dataset)
+        hardware = Hardware.choose(device, options.precision, options.compile)
+        folder = Trainer(self.workspace, shards, hardware, options.weights_file, options.tensorboard).train(
+            self.spec
+        )
+        if self.measures_gap:
+            from ..evaluate.analyses import domain_gap
+            from ..evaluate.trained import Trained
+
+            subject = Trained.load(folder.path, hardware.device).on_own_data(self.workspace)
+            write_json(folder.path / GAP_FILE, domain_gap(subject))
+
+
+def is_done(folder: RunFolder | None, measures_gap: bool) -> bool:
+    return folder is not None and folder.finished and (not measures_gap or (folder.path / GAP_FILE).exists())

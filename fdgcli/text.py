@@ -1,0 +1,37 @@
+"""Keeps users' names as text in CSV, Markdown and LaTeX."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Sequence
+
+_LATEX = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"},
+    **{"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", "\n": " "},
+    **{"±": r"$\pm$", "†": r"\dag{}", "✓": r"$\surd$", "α": r"$\alpha$", "β": r"$\beta$", "Δ": r"$\Delta$"},
+}
+
+
+def to_csv(rows: Iterable[Sequence[object]]) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe. Numbers stay numbers."""
+
+    def cell(value: object) -> object:
+        is_formula = (
+            isinstance(value, str)
+            and re.match(r"[=+\-@\t\r]", value)
+            and not re.fullmatch(r"[+-]?[\d.]+", value)
+        )
+        return f"'{value}" if is_formula else value
+
+    out = io.StringIO()
+    csv.writer(out, lineterminator="\n").writerows([cell(value) for value in row] for row in rows)
+    return out.getvalue()
+
+
+def markdown(text: str) -> str:
+    return re.sub(r"([\\`*|<>&$~]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[:]))", r"\\\1", text).replace("\n", " ")
+
+
+def latex(text: str) -> str:
+    return text.translate(str.maketrans(_LATEX))
