@@ -138,9 +138,7 @@ def _check(file: Path, known_hash: str) -> None:
             algorithm, _, expected = known_hash.rpartition(":")
             stream.seek(0)
             if (found := hashlib.file_digest(stream, algorithm or "sha256").hexdigest()) != expected.lower():
-                raise FdgError(
-                    f"{file.name} has the hash {found}, not {expected}: it is cut short or another file."
-                )
+                raise FdgError(f"{file.name} has the hash {found}, not {expected}: it is cut short or another file.")
         elif start.startswith(b"pk\x03\x04") and not (zipfile.is_zipfile(file) or tarfile.is_tarfile(file)):
             raise FdgError(f"{file.name} is cut short.")
 

@@ -23,6 +23,4 @@ def some(names: Sequence[str], most: int = 5) -> str:
 
 def require_format(found: object, supported: int, what: object) -> None:
     if isinstance(found, int) and found > supported:
-        raise FdgError(
-            f"{what} has format {found}, and this fdg reads formats up to {supported}. Upgrade fdg."
-        )
+        raise FdgError(f"{what} has format {found}, and this fdg reads formats up to {supported}. Upgrade fdg.")

@@ -48,9 +48,7 @@ def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
     except ValueError as error:
-        raise FdgError(
-            f"{path} is damaged ({error}). Restore it, or delete it and repeat its command."
-        ) from None
+        raise FdgError(f"{path} is damaged ({error}). Restore it, or delete it and repeat its command.") from None
 
 
 def sha256(path: Path) -> str:

@@ -68,9 +68,7 @@ class Hardware:
         device = torch.device("cuda", int(os.environ["LOCAL_RANK"])) if self.is_cuda else self.device
         if not distributed.is_initialized():
             distributed.init_process_group("nccl" if self.is_cuda else "gloo")
-        return Hardware(
-            device, self.precision, self.compile, distributed.get_rank(), distributed.get_world_size()
-        )
+        return Hardware(device, self.precision, self.compile, distributed.get_rank(), distributed.get_world_size())
 
     def leave(self) -> None:
         if self.ranks > 1:
@@ -100,9 +98,7 @@ def choose_device(name: str) -> torch.device:
     if device.type == "cpu":
         return torch.device("cpu")
     if (device.index or 0) >= torch.cuda.device_count() or not torch.cuda.is_available():
-        raise FdgError(
-            f"--device {name} cannot run: torch finds no such GPU. Run fdg doctor, or use --device cpu."
-        )
+        raise FdgError(f"--device {name} cannot run: torch finds no such GPU. Run fdg doctor, or use --device cpu.")
     return torch.device("cuda", device.index or 0)
 
 

@@ -56,14 +56,11 @@ class Predictions:
 
     def by_domain(self) -> dict[int, float]:
         return {
-            int(domain): 100 * float(self.correct[self.domains == domain].mean())
-            for domain in np.unique(self.domains)
+            int(domain): 100 * float(self.correct[self.domains == domain].mean()) for domain in np.unique(self.domains)
         }
 
     def accuracy(self, *, domains_weigh_equally: bool) -> float:
-        return float(
-            np.mean([*self.by_domain().values()]) if domains_weigh_equally else 100 * self.correct.mean()
-        )
+        return float(np.mean([*self.by_domain().values()]) if domains_weigh_equally else 100 * self.correct.mean())
 
 
 def to_inputs(images: Images, size: int, device: torch.device) -> Tensor:
@@ -102,11 +99,7 @@ def predict(
         scores = network(alter(inputs)).log_softmax(dim=1).cpu().numpy()
         truths = outputs[images.labels[batch]]
         losses = -scores[np.arange(len(batch)), truths]
-        parts.append(
-            (batch, images.domains[batch], truths, scores.argmax(axis=1), np.exp(scores.max(axis=1)), losses)
-        )
+        parts.append((batch, images.domains[batch], truths, scores.argmax(axis=1), np.exp(scores.max(axis=1)), losses))
     if hardware:
-        parts = sorted(
-            (part for share in hardware.gather(parts) for part in share), key=lambda part: int(part[0][0])
-        )
+        parts = sorted((part for share in hardware.gather(parts) for part in share), key=lambda part: int(part[0][0]))
     return Predictions(*(np.concatenate(column) for column in zip(*parts, strict=True)))

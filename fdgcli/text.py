@@ -18,9 +18,7 @@ def to_csv(rows: Iterable[Sequence[object]]) -> str:
 
     def cell(value: object) -> object:
         is_formula = (
-            isinstance(value, str)
-            and re.match(r"[=+\-@\t\r]", value)
-            and not re.fullmatch(r"[+-]?[\d.]+", value)
+            isinstance(value, str) and re.match(r"[=+\-@\t\r]", value) and not re.fullmatch(r"[+-]?[\d.]+", value)
         )
         return f"'{value}" if is_formula else value
 

@@ -30,9 +30,7 @@ def plan_chunks(listing: Listing, size: int) -> list[SourceChunk]:
     for _, entries in itertools.groupby(listing.entries, key=lambda entry: entry.domain):
         for group in _cut(entries, most):
             stamps = [(entry.domain, entry.label, entry.path, _stamp(root + entry.path)) for entry in group]
-            chunks.append(
-                SourceChunk(hashlib.sha256(context + ascii(stamps).encode()).hexdigest()[:16], group)
-            )
+            chunks.append(SourceChunk(hashlib.sha256(context + ascii(stamps).encode()).hexdigest()[:16], group))
     return chunks
 
 

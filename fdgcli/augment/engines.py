@@ -67,14 +67,8 @@ def _choose_decoder(wanted: str) -> Choice:
         return Choice("cpu", "as asked")
     if not has_dali():
         if wanted == "dali":
-            raise FdgError(
-                f"--decoder dali cannot run: DALI is not installed. {INSTALL_CUDA}. Or use --decoder cpu."
-            )
+            raise FdgError(f"--decoder dali cannot run: DALI is not installed. {INSTALL_CUDA}. Or use --decoder cpu.")
         return Choice("cpu", "DALI is not installed")
     if obstacle := cuda_obstacle():
-        return (
-            Choice("dali", f"as asked; on the CPU, as {obstacle}")
-            if wanted == "dali"
-            else Choice("cpu", obstacle)
-        )
+        return Choice("dali", f"as asked; on the CPU, as {obstacle}") if wanted == "dali" else Choice("cpu", obstacle)
     return Choice("dali", "on the GPU")

@@ -66,9 +66,7 @@ class Filters:
         if "hed" in arrays:
             import torch
 
-            computed["hed"] = (
-                self.hed(torch.from_numpy(computed[ORIGINAL]).to(self.hed.mean.device)).cpu().numpy()
-            )
+            computed["hed"] = self.hed(torch.from_numpy(computed[ORIGINAL]).to(self.hed.mean.device)).cpu().numpy()
         return {array: computed[array] for array in arrays}
 
 

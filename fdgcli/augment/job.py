@@ -46,9 +46,7 @@ def augment(
     with exclusive(request.folder):
         tasks = _plan(request, listing, arrays)
         names = (listing.classes, listing.domains)
-        writer = ShardWriter(
-            request.workspace, request.folder, listing.root, request.size, *names, engines, skip_bad
-        )
+        writer = ShardWriter(request.workspace, request.folder, listing.root, request.size, *names, engines, skip_bad)
         writer.complete(tasks, progress)
         failures = [f"  {path}: {reason}" for task in tasks for path, reason in task.failures.items()]
         if failures and not skip_bad:
@@ -63,22 +61,18 @@ def augment(
     return manifest
 
 
-def add_arrays(
-    workspace: Workspace, folder: Path, arrays: Sequence[str], engines: Engines, progress: Progress
-) -> None:
+def add_arrays(workspace: Workspace, folder: Path, arrays: Sequence[str], engines: Engines, progress: Progress) -> None:
     """Adds views from the stored originals, without the source."""
     with exclusive(folder):
         before = Manifest.read(folder)
         tasks = [Task(chunk.key, len(chunk.roles)) for chunk in before.chunks]
         survey(folder, tasks, _with_stored(arrays, before), before)
         if broken := [shard_name(ORIGINAL, task.key) for task in tasks if ORIGINAL in task.missing]:
-            raise FdgError(
-                f"Shards in {folder} are missing or damaged: {some(broken)}. Run: fdg augment {folder.name}"
-            )
+            raise FdgError(f"Shards in {folder} are missing or damaged: {some(broken)}. Run: fdg augment {folder.name}")
         if any(task.missing for task in tasks):
-            ShardWriter(
-                workspace, folder, None, before.size, before.classes, before.domains, engines
-            ).complete(tasks, progress)
+            ShardWriter(workspace, folder, None, before.size, before.classes, before.domains, engines).complete(
+                tasks, progress
+            )
             pairs = zip(before.chunks, tasks, strict=True)
             chunks = tuple(chunk.model_copy(update={"files": _sorted(task)}) for chunk, task in pairs)
             _publish(folder, before.model_copy(update={"chunks": chunks}))
@@ -109,9 +103,7 @@ def _published_tasks(request: Request, arrays: Sequence[str]) -> list[Task]:
 
 def _plan(request: Request, listing: Listing, arrays: Sequence[str]) -> list[Task]:
     before = request.earlier()
-    tasks = [
-        Task(chunk.key, len(chunk.entries), chunk.entries) for chunk in plan_chunks(listing, request.size)
-    ]
+    tasks = [Task(chunk.key, len(chunk.entries), chunk.entries) for chunk in plan_chunks(listing, request.size)]
     survey(request.folder, tasks, _with_stored(arrays, before), before)
     return tasks
 
@@ -131,7 +123,12 @@ def _describe(request: Request, listing: Listing, tasks: Sequence[Task]) -> Mani
         header = read_header(request.folder / shard_name(ORIGINAL, task.key), ORIGINAL)
         left_out = set(header.rows.skipped)
         roles = "".join(entry.role for entry in task.entries if entry.path not in left_out)
-        values = (header.checksums.data, header.rows.labels.data, header.rows.domains.data, roles.encode())
+        values = (
+            header.checksums.tobytes(),
+            header.rows.labels.tobytes(),
+            header.rows.domains.tobytes(),
+            roles.encode(),
+        )
         for column, value in zip(columns, values, strict=True):
             column.update(value)
         counts[task.entries[0].domain] += len(roles)
@@ -156,9 +153,7 @@ def _describe(request: Request, listing: Listing, tasks: Sequence[Task]) -> Mani
 
 
 def _sorted(task: Task) -> dict[str, ShardFile]:
-    return {
-        array: task.files[array] for array in sorted(task.files, key=lambda name: (name != ORIGINAL, name))
-    }
+    return {array: task.files[array] for array in sorted(task.files, key=lambda name: (name != ORIGINAL, name))}
 
 
 def _publish(folder: Path, manifest: Manifest) -> None:

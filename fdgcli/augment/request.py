@@ -43,9 +43,7 @@ class Request:
             log.info("Taking the folder ./%s as the copy of %s.", dataset, known)
             source = Path(dataset)
         if not known and source:
-            raise FdgError(
-                f"--source is for a known dataset. {unknown('dataset', dataset, catalog.datasets())}"
-            )
+            raise FdgError(f"--source is for a known dataset. {unknown('dataset', dataset, catalog.datasets())}")
         if not known and Path(dataset).exists():
             source = Path(dataset)
         name = name or known or (_name_of(source) if source else dataset)
@@ -58,9 +56,7 @@ class Request:
         if before and source is None and known in (None, before.known):
             known, source = before.known, Path(before.source) if before.source else None
         elif not known and source is None:
-            raise FdgError(
-                f"{unknown('dataset', dataset, catalog.datasets())} No file or folder has that name either."
-            )
+            raise FdgError(f"{unknown('dataset', dataset, catalog.datasets())} No file or folder has that name either.")
         return cls(
             workspace,
             name,

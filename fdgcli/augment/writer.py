@@ -46,9 +46,7 @@ def survey(folder: Path, tasks: Sequence[Task], arrays: Sequence[str], before: M
     recorded = {chunk.key: chunk.files for chunk in before.chunks} if before else {}
     for task in tasks:
         for array in arrays:
-            if record := _sound(
-                folder / shard_name(array, task.key), array, recorded.get(task.key, {}).get(array)
-            ):
+            if record := _sound(folder / shard_name(array, task.key), array, recorded.get(task.key, {}).get(array)):
                 task.files[array] = record
             elif array == ORIGINAL:
                 break  # Views must come from the very originals that are stored.
@@ -113,11 +111,7 @@ class ShardWriter:
         progress(done, total)
         with closing(map_ahead(read, todo, ahead=1)) as decoded:
             filtered = (
-                (
-                    task,
-                    rows,
-                    filters.start(images, task.missing) if self.skip_bad or not task.failures else None,
-                )
+                (task, rows, filters.start(images, task.missing) if self.skip_bad or not task.failures else None)
                 for task, rows, images in decoded
             )
             with closing(map_ahead(self._write, filtered, ahead=_WRITERS, threads=_WRITERS)) as written:

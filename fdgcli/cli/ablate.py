@@ -24,18 +24,12 @@ if TYPE_CHECKING:
 @run_options
 @click.option("--dry-run", is_flag=True, help="Count the runs, done and to do, and stop.")
 @click.option("--report-only", is_flag=True, help="Print what exists so far, and train nothing.")
-@click.option(
-    "--output", type=click.Path(file_okay=False, path_type=Path), help="The folder for the table's files."
-)
+@click.option("--output", type=click.Path(file_okay=False, path_type=Path), help="The folder for the table's files.")
 @click.option("--jobs", type=click.IntRange(1, 4096), help="Runs at once.  [default: one for each GPU, or 1]")
 @click.option("--launcher", type=click.Choice(["local", "slurm"]), default="local")
 @click.option("--partition", help="Slurm: the partition.")
-@click.option(
-    "--time", "minutes", type=POSITIVE, default=720, show_default=True, help="Slurm: minutes for a job."
-)
-@click.option(
-    "--gpus", type=click.IntRange(0, 1), default=1, show_default=True, help="Slurm: GPUs for a job."
-)
+@click.option("--time", "minutes", type=POSITIVE, default=720, show_default=True, help="Slurm: minutes for a job.")
+@click.option("--gpus", type=click.IntRange(0, 1), default=1, show_default=True, help="Slurm: GPUs for a job.")
 @click.option("--cpus", type=POSITIVE, default=4, show_default=True, help="Slurm: cores for a job.")
 @click.option("--memory", help="Slurm: memory for a job, such as 16G.")
 def command(
@@ -65,16 +59,7 @@ def command(
     if table is None:
         raise FdgError("Name a table with --table. fdg ablate --list shows them.")
     workspace, (name, spec) = terminal.workspace, load_table(table)
-    setting_flags = (
-        "weights",
-        "no_pretrained",
-        "assignments",
-        "backbone",
-        "recipe",
-        "epochs",
-        "lr",
-        "batch_size",
-    )
+    setting_flags = ("weights", "no_pretrained", "assignments", "backbone", "recipe", "epochs", "lr", "batch_size")
     choices = chosen_settings(**{flag: options[flag] for flag in setting_flags})
     variation = Variation(dataset, choices, seeds, targets, rows)
     plan = make_plan(name, spec, variation, workspace)
@@ -85,18 +70,10 @@ def command(
     if plan.differences:
         terminal.notice(f"Differs from the table's protocol: {'; '.join(plan.differences)}.")
     if dry_run:
-        labels = {
-            cited: [row.row.label for row in plan.rows if row.row.cited == cited] for cited in (False, True)
-        }
+        labels = {cited: [row.row.label for row in plan.rows if row.row.cited == cited] for cited in (False, True)}
         terminal.result(f"Rows: {'; '.join(labels[False])}.")
         counts = {"runs": total, "done": total - len(missing), "to_do": len(missing)}
-        return {
-            "table": name,
-            **counts,
-            "rows": labels[False],
-            "cited": labels[True],
-            "differences": plan.differences,
-        }
+        return {"table": name, **counts, "rows": labels[False], "cited": labels[True], "differences": plan.differences}
 
     if missing and not report_only:
         launcher = _launcher(terminal, options)
@@ -106,14 +83,7 @@ def command(
         training = TrainOptions(
             options["device"], options["precision"], options["compile_"], options["tensorboard"], weights
         )
-        run_jobs(
-            missing_jobs(plan, workspace),
-            spec.metric == "gap",
-            training,
-            workspace,
-            launcher,
-            terminal.progress,
-        )
+        run_jobs(missing_jobs(plan, workspace), spec.metric == "gap", training, workspace, launcher, terminal.progress)
     return _report(terminal, plan, output or workspace.root / "tables", fail=not report_only)
 
 
@@ -130,9 +100,7 @@ def _launcher(terminal: "Terminal", options: dict[str, Any]) -> "Launcher":
     if options["launcher"] == "slurm":
         from ..sweep.slurm import SlurmLauncher, SlurmOptions
 
-        wanted = SlurmOptions(
-            *(options[key] for key in ("partition", "minutes", "gpus", "cpus", "memory", "jobs"))
-        )
+        wanted = SlurmOptions(*(options[key] for key in ("partition", "minutes", "gpus", "cpus", "memory", "jobs")))
         return SlurmLauncher(terminal.workspace.root / "slurm", wanted)
     import torch
 
@@ -160,10 +128,7 @@ def _report(terminal: "Terminal", plan: "Plan", folder: Path, fail: bool) -> dic
     if result.failed:
         shown = [f"  {run}: {reason.splitlines()[-1]}" for run, reason in list(result.failed.items())[:10]]
         message = "\n".join(
-            [
-                f"{len(result.failed)} runs failed. Each has the reason in failure.txt, and a repeat retries it.",
-                *shown,
-            ]
+            [f"{len(result.failed)} runs failed. Each has the reason in failure.txt, and a repeat retries it.", *shown]
         )
         if fail:
             terminal.failure = message

@@ -17,15 +17,9 @@ if TYPE_CHECKING:
 @click.option("--source", type=OLD_PATH, help="A local copy of a known dataset: folder, zip, tar or parquet.")
 @click.option("--splits", type=OLD_FOLDER, help="A folder of split lists.")
 @click.option("--name", help="The dataset's name in the workspace.")
-@click.option(
-    "--levels", type=click.IntRange(0, 5), default=5, show_default=True, help="Store levels 1 to N."
-)
-@click.option(
-    "--views", multiple=True, metavar="A,B", help="Also store gaussian, gaussian-SIZE, canny or hed."
-)
-@click.option(
-    "--size", type=click.IntRange(8, 2048), help="The stored side in pixels.  [default: 224; digits 32]"
-)
+@click.option("--levels", type=click.IntRange(0, 5), default=5, show_default=True, help="Store levels 1 to N.")
+@click.option("--views", multiple=True, metavar="A,B", help="Also store gaussian, gaussian-SIZE, canny or hed.")
+@click.option("--size", type=click.IntRange(8, 2048), help="The stored side in pixels.  [default: 224; digits 32]")
 @click.option("--backend", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", help="What filters.")
 @click.option("--decoder", type=click.Choice(["auto", "cpu", "dali"]), default="auto", help="What decodes.")
 @click.option("--workers", type=click.IntRange(1, 1024), help="Threads.  [default: all cores]")
@@ -66,9 +60,7 @@ def command(
     request = Request.make(terminal.workspace, dataset, source=source, lists=splits, size=size, name=name)
     engines = choose_engines(decoder, backend, workers)
     chosen = {"decoder": engines.decoder, "backend": engines.backend}
-    terminal.notice(
-        " ".join(f"{role.title()}: {choice.name} ({choice.reason})." for role, choice in chosen.items())
-    )
+    terminal.notice(" ".join(f"{role.title()}: {choice.name} ({choice.reason})." for role, choice in chosen.items()))
     outcome = {"dataset": request.name, "shards": str(request.folder), "size": request.size}
     outcome |= {role: choice.name for role, choice in chosen.items()}
     if dry_run:
@@ -98,22 +90,13 @@ def _dry_run(terminal: "Terminal", request: "Request", arrays: tuple[str, ...]) 
     plan = estimate(request, arrays)
     images = sum(plan.counts.values())
     terminal.result(f"{images:,} images in {len(plan.counts)} domains, as {', '.join(arrays)}.")
-    terminal.result(
-        f"Would write {decimal(plan.bytes)} to {request.folder}, which has {decimal(plan.free)} free."
-    )
+    terminal.result(f"Would write {decimal(plan.bytes)} to {request.folder}, which has {decimal(plan.free)} free.")
     if plan.bytes > plan.free:
         terminal.result(
             "That does not fit. With --levels 0 only the originals are stored, and training computes the views."
         )
     names = {"domains": list(plan.counts), "classes": plan.classes}
-    return {
-        "images": images,
-        "skipped": [],
-        **names,
-        "counts": plan.counts,
-        "bytes": plan.bytes,
-        "free": plan.free,
-    }
+    return {"images": images, "skipped": [], **names, "counts": plan.counts, "bytes": plan.bytes, "free": plan.free}
 
 
 def _summarise(terminal: "Terminal", manifest: "Manifest", folder: Path, seconds: float) -> None:

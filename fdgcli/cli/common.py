@@ -15,7 +15,6 @@ from ..errors import FdgError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-NEW_PATH = click.Path(path_type=Path)
 OLD_PATH = click.Path(exists=True, path_type=Path)
 OLD_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 OLD_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
@@ -35,10 +34,7 @@ def fdg_command(name: str) -> Callable[[Callable[..., Any]], click.Command]:
 
             stdout = sys.stdout
             # With --json, nothing else may reach standard output, not even a library's print.
-            with (
-                contextlib.redirect_stdout(sys.stderr if as_json else stdout),
-                Terminal(workspace) as terminal,
-            ):
+            with contextlib.redirect_stdout(sys.stderr if as_json else stdout), Terminal(workspace) as terminal:
                 try:
                     outcome = function(terminal, **options)
                 except (FdgError, OSError) as error:
@@ -54,12 +50,8 @@ def fdg_command(name: str) -> Callable[[Callable[..., Any]], click.Command]:
         command = click.command(name)(run)
         workspace_help = "Holds shards and runs.  [default: $FDG_WORKSPACE, or ./fdg-workspace]"
         command.params += [
-            click.Option(
-                ["--workspace"], type=click.Path(file_okay=False, path_type=Path), help=workspace_help
-            ),
-            click.Option(
-                ["--json", "as_json"], is_flag=True, help="Print one JSON object; all else goes to stderr."
-            ),
+            click.Option(["--workspace"], type=click.Path(file_okay=False, path_type=Path), help=workspace_help),
+            click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON object; all else goes to stderr."),
         ]
         return command
 

@@ -18,9 +18,7 @@ _OPTIONS = (
     click.option("--no-pretrained", is_flag=True, help="Start from random weights."),
     click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Any other setting."),
     device_option,
-    click.option(
-        "--precision", type=click.Choice(["auto", "float32", "bfloat16", "float16"]), default="auto"
-    ),
+    click.option("--precision", type=click.Choice(["auto", "float32", "bfloat16", "float16"]), default="auto"),
     click.option("--compile", "compile_", is_flag=True, help="Train with torch.compile."),
     click.option("--tensorboard", is_flag=True, help="Also log to TensorBoard, in each run's folder."),
 )

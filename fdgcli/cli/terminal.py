@@ -61,9 +61,7 @@ class Terminal(logging.Handler):
         if (message := record.getMessage()) not in self._said or record.levelno < logging.WARNING:
             self._said.add(message)
             warns = record.levelno >= logging.WARNING
-            self._notices.print(
-                _text("Warning: " * warns + message, "yellow" if warns else ""), soft_wrap=True
-            )
+            self._notices.print(_text("Warning: " * warns + message, "yellow" if warns else ""), soft_wrap=True)
 
     def notice(self, message: str) -> None:
         self._notices.print(_text(message), soft_wrap=True)
@@ -71,9 +69,7 @@ class Terminal(logging.Handler):
     def result(self, message: str) -> None:
         self._results.print(_text(message), soft_wrap=True)
 
-    def table(
-        self, title: str, header: Sequence[str], rows: Iterable[Sequence[object]], labels: int = 1
-    ) -> None:
+    def table(self, title: str, header: Sequence[str], rows: Iterable[Sequence[object]], labels: int = 1) -> None:
         """The first `labels` columns are words, and the rest numbers."""
         table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
         for place, name in enumerate(header):

@@ -17,9 +17,7 @@ if TYPE_CHECKING:
 @fdg_command("train")
 @click.argument("dataset", required=False)
 @click.option(
-    "--method",
-    metavar="A+B",
-    help="erm, highpass, gaussian, tail, aloft-e, swad, ...  [default: highpass+tail]",
+    "--method", metavar="A+B", help="erm, highpass, gaussian, tail, aloft-e, swad, ...  [default: highpass+tail]"
 )
 @click.option(
     "--target", "targets", multiple=True, metavar="A,B", help="The held-out domains.  [default: each in turn]"
@@ -49,9 +47,7 @@ def command(
     manifest = Manifest.read(folder)
     recipe, settings = resolve(manifest.kind, chosen_settings(**flags), workspace.config)
     held_out = match_domains(manifest.kind, targets or settings.target, manifest.domains)
-    terminal.notice(
-        f"Dataset: {folder.name}{'' if dataset else ' (the one prepared last)'}, {manifest.size} pixels."
-    )
+    terminal.notice(f"Dataset: {folder.name}{'' if dataset else ' (the one prepared last)'}, {manifest.size} pixels.")
     shown = {key: value for key, value in settings.in_effect().items() if key != "target"}
     terminal.notice(f"Recipe {recipe}: {describe(shown)}")
 
@@ -62,27 +58,20 @@ def command(
     hardware = Hardware.choose(device, precision, compile_).joined()
     terminal.notice(f"Device: {hardware.describe()}, {hardware.precision}, {hardware.ranks} rank(s).")
     trainer = Trainer(workspace, Shards(folder), hardware, flags["weights"], tensorboard)
-    common = {
-        "dataset": folder.name,
-        "recipe": recipe,
-        "fingerprint": manifest.fingerprint,
-        "ranks": hardware.ranks,
-    }
-    runs = [
-        train_with_progress(
-            terminal, trainer, RunSpec(**common, settings=settings.model_copy(update={"target": target}))
+    runs = []
+    for target in [held_out] if held_out else [(domain,) for domain in manifest.domains]:
+        own = settings.model_copy(update={"target": target})
+        spec = RunSpec(
+            dataset=folder.name, recipe=recipe, fingerprint=manifest.fingerprint, ranks=hardware.ranks, settings=own
         )
-        for target in ([held_out] if held_out else [(domain,) for domain in manifest.domains])
-    ]
+        runs.append(train_with_progress(terminal, trainer, spec))
     hardware.leave()
     _print_results(terminal, runs)
     return {"dataset": folder.name, "runs": [run.summary() for run in runs]} if hardware.leads else None
 
 
 def train_with_progress(terminal: "Terminal", trainer: "Trainer", spec: "RunSpec") -> "RunFolder":
-    with terminal.progress(
-        f"{spec.settings.method}, target {','.join(spec.settings.target)}", "steps"
-    ) as update:
+    with terminal.progress(f"{spec.settings.method}, target {','.join(spec.settings.target)}", "steps") as update:
 
         def show(history: "History") -> None:
             last = history.metrics[-1] if history.metrics else None
@@ -94,11 +83,11 @@ def train_with_progress(terminal: "Terminal", trainer: "Trainer", spec: "RunSpec
 
 def _print_results(terminal: "Terminal", runs: Sequence["RunFolder"]) -> None:
     results, settings = [run.result() for run in runs], runs[0].spec().settings
-    rows = [
-        (r.target, r.selected_epoch, f"{r.val_accuracy:.2f}", f"{r.target_accuracy:.2f}") for r in results
-    ]
+    rows = [(r.target, r.selected_epoch, f"{r.val_accuracy:.2f}", f"{r.target_accuracy:.2f}") for r in results]
     means = (fmean(r.val_accuracy for r in results), fmean(r.target_accuracy for r in results))
-    title = f"{settings.backbone}, {settings.method}, seed {settings.seed}{'' if settings.pretrained else ', from scratch'}"
+    title = (
+        f"{settings.backbone}, {settings.method}, seed {settings.seed}{'' if settings.pretrained else ', from scratch'}"
+    )
     header = ("Target", "Epoch", "Validation %", "Target %")
     terminal.table(title, header, [*rows, ("Average", "", *(f"{mean:.2f}" for mean in means))])
     selection = "; ".join(dict.fromkeys(result.selection for result in results))

@@ -22,9 +22,7 @@ def csv_entries(file: Path) -> list[Entry]:
     for line, cells in rows:
         row = dict(zip(header, cells, strict=False))
         if any(cells[len(header) :]):
-            raise FdgError(
-                f"{file}, line {line}: more cells than the header has. Quote names that hold the separator."
-            )
+            raise FdgError(f"{file}, line {line}: more cells than the header has. Quote names that hold the separator.")
         for column in _REQUIRED:
             if not row.get(column):
                 raise FdgError(f"{file}, line {line}: the {column} is empty.")

@@ -30,13 +30,9 @@ def find_root(folder: Path, spellings: Mapping[str, str], title: str) -> Path:
     best = [parent for parent, count in found.items() if count == most]
     if most == 0:
         domains = ", ".join(dict.fromkeys(spellings.values()))
-        raise FdgError(
-            f"{folder} holds no copy of {title}: no folder in it is named after a domain ({domains})."
-        )
+        raise FdgError(f"{folder} holds no copy of {title}: no folder in it is named after a domain ({domains}).")
     if len(best) > 1:
-        raise FdgError(
-            f"{folder} holds several copies of {title}: {some([*map(str, best)])}. Name one as --source."
-        )
+        raise FdgError(f"{folder} holds several copies of {title}: {some([*map(str, best)])}. Name one as --source.")
     return best[0]
 
 
@@ -61,9 +57,7 @@ def own_entries(root: Path) -> list[Entry]:
         return []
     if not _is_split_level(set(by_top)):
         return [entry for top, paths in by_top.items() for entry in _domain_entries(top, top, paths)]
-    _report_strays(
-        [f"{top}/{path}" for top, paths in by_top.items() for path in paths if path.count("/") < 2]
-    )
+    _report_strays([f"{top}/{path}" for top, paths in by_top.items() for path in paths if path.count("/") < 2])
     return [
         Entry(parts[0], parts[1], f"{top}/{path}", ROLE_NAMES[top.lower()])
         for top, paths in by_top.items()

@@ -60,9 +60,7 @@ def open_image(path: Path) -> Image.Image:
             raise UnreadableImage("missing, or not a plain file")
         image = Image.open(path)
     except UnidentifiedImageError:
-        raise UnreadableImage(
-            "not an image, or in a format that cannot be read; convert it to PNG or JPEG"
-        ) from None
+        raise UnreadableImage("not an image, or in a format that cannot be read; convert it to PNG or JPEG") from None
     except Image.DecompressionBombError:
         raise UnreadableImage(too_large) from None
     except Exception as error:

@@ -36,9 +36,7 @@ def list_images(source: Path, known: str | None = None, lists_folder: Path | Non
     if not entries:
         raise FdgError(f"No images found in {source}. fdg expects <domain>/<class>/<image>.")
     found = {entry.domain for entry in entries}
-    domains = tuple(
-        name for name in (catalog.datasets()[known].domains if known else sorted(found)) if name in found
-    )
+    domains = tuple(name for name in (catalog.datasets()[known].domains if known else sorted(found)) if name in found)
     _require_distinct("Domains", domains)
 
     places = [lists_folder, *split_lists.beside(lists_folder)] if lists_folder else split_lists.beside(root)
@@ -49,13 +47,7 @@ def list_images(source: Path, known: str | None = None, lists_folder: Path | Non
         entries = split_lists.apply_lists(entries, lists)
     order = {name: place for place, name in enumerate(domains)}
     entries.sort(key=lambda entry: (order[entry.domain], entry.label, entry.path))
-    given = (
-        "the official lists"
-        if known and lists
-        else "split lists"
-        if lists
-        else "the source's own train and val"
-    )
+    given = "the official lists" if known and lists else "split lists" if lists else "the source's own train and val"
     entries, split = _complete_split(entries, domains, given)
 
     classes = tuple(sorted({entry.label for entry in entries}))
@@ -70,9 +62,7 @@ def find_entries(source: Path, known: str | None = None) -> tuple[Path, list[Ent
         raise FdgError(f"{source} does not exist.")
     if source.suffix.lower() in (".csv", ".tsv") and source.is_file():
         if known:
-            raise FdgError(
-                f"A CSV file is a dataset of your own, not a copy of {known}. Run: fdg augment {source}"
-            )
+            raise FdgError(f"A CSV file is a dataset of your own, not a copy of {known}. Run: fdg augment {source}")
         return source.parent, csv_entries(source)
     folder = unpacked(source, known) if is_packed(source) else source
     if not known:
@@ -110,9 +100,7 @@ def _complete_split(entries: list[Entry], domains: tuple[str, ...], given: str) 
         return entries, given
     log.warning("No split is given for %s, so a seeded, stratified 90/10 split is used.", some(lacking))
     random = "seeded, stratified, random 90/10"
-    return entries, random if len(lacking) == len(
-        domains
-    ) else f"{given}, but {random} for {', '.join(lacking)}"
+    return entries, random if len(lacking) == len(domains) else f"{given}, but {random} for {', '.join(lacking)}"
 
 
 def _require_distinct(kind: str, names: tuple[str, ...]) -> None:
@@ -120,9 +108,7 @@ def _require_distinct(kind: str, names: tuple[str, ...]) -> None:
     for name in names:
         # A leading hyphen is a sign: the labels -1 and 1 differ.
         if seen.setdefault(key := catalog.loose(name) if name[0] != "-" else name, name) != name:
-            raise FdgError(
-                f"{kind} '{seen[key]}' and '{name}' differ only in spelling. Give them one name, or two."
-            )
+            raise FdgError(f"{kind} '{seen[key]}' and '{name}' differ only in spelling. Give them one name, or two.")
 
 
 def _check_classes(entries: list[Entry], domains: tuple[str, ...], classes: tuple[str, ...]) -> None:

@@ -57,6 +57,4 @@ def _value_names(table: Any, column: str) -> Sequence[str]:
 
 
 def _name(value: object, names: Sequence[str]) -> str:
-    return (names[value] if isinstance(value, int) and 0 <= value < len(names) else str(value)).replace(
-        "/", "_"
-    )
+    return (names[value] if isinstance(value, int) and 0 <= value < len(names) else str(value)).replace("/", "_")

@@ -60,9 +60,7 @@ def write_shard(
     layout.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
     with atomic(path) as temporary:
         try:
-            with h5py.File(
-                temporary, "w", locking=False, alignment_threshold=_PAGE, alignment_interval=_PAGE
-            ) as file:
+            with h5py.File(temporary, "w", locking=False, alignment_threshold=_PAGE, alignment_interval=_PAGE) as file:
                 file.attrs.update(format=SHARD_FORMAT, digest=digest)
                 file["paths"], file["skipped"] = _strings(rows.paths), _strings(rows.skipped)
                 file["class_names"], file["domain_names"] = _strings(classes), _strings(domains)
@@ -138,6 +136,4 @@ def _strings(names: Sequence[str]) -> NDArray[np.object_]:
 
 def _digest(path: Path, rows: Rows, checksums: NDArray[np.uint64], shape: Sequence[int]) -> str:
     names = json.dumps([path.name, shape, rows.paths, rows.skipped]).encode()
-    return xxhash.xxh3_128_hexdigest(
-        names + rows.labels.tobytes() + rows.domains.tobytes() + checksums.tobytes()
-    )
+    return xxhash.xxh3_128_hexdigest(names + rows.labels.tobytes() + rows.domains.tobytes() + checksums.tobytes())

@@ -41,9 +41,7 @@ def apply_lists(entries: list[Entry], lists: Lists) -> list[Entry]:
     by_domain: dict[str, dict[str, Entry]] = {}
     for entry in entries:
         if by_domain.setdefault(entry.domain, {}).setdefault(_tail(entry.path), entry) is not entry:
-            raise FdgError(
-                f"Split lists cannot tell {entry.path} from another {_tail(entry.path)} of its domain."
-            )
+            raise FdgError(f"Split lists cannot tell {entry.path} from another {_tail(entry.path)} of its domain.")
     listed: list[Entry] = []
     absent: list[str] = []
     for domain, images in by_domain.items():
@@ -58,9 +56,7 @@ def apply_lists(entries: list[Entry], lists: Lists) -> list[Entry]:
                 if roles.setdefault(_tail(name), role) != role:
                     raise FdgError(f"{name} is in both the training and the validation list of {domain}.")
         if roles.keys().isdisjoint(images):
-            raise FdgError(
-                f"No line of {lists[domain][TRAIN]} names an image of {domain}. Is it for this copy?"
-            )
+            raise FdgError(f"No line of {lists[domain][TRAIN]} names an image of {domain}. Is it for this copy?")
         listed += [entry._replace(role=roles[tail]) for tail, entry in images.items() if tail in roles]
     if absent:
         log.warning("%d listed images are not in this copy: %s.", len(absent), some(absent, 3))
@@ -85,12 +81,8 @@ def _read_list(path: Path) -> Iterable[tuple[str, int]]:
         if parts := _LINE.fullmatch(line):
             started = True
             yield parts[1].replace("\\", "/"), int(parts[2])
-        elif line and (
-            started or "/" in line or "\\" in line
-        ):  # A heading above the first image is no fault.
-            raise FdgError(
-                f"{path}, line {number}: expected an image's path and a label number, not '{line[:80]}'."
-            )
+        elif line and (started or "/" in line or "\\" in line):  # A heading above the first image is no fault.
+            raise FdgError(f"{path}, line {number}: expected an image's path and a label number, not '{line[:80]}'.")
 
 
 def _check_numbers(path: Path, lines: list[tuple[str, int]]) -> None:
@@ -100,9 +92,7 @@ def _check_numbers(path: Path, lines: list[tuple[str, int]]) -> None:
     for name, number in lines:
         folder = _tail(name).partition("/")[0]
         if folders.setdefault(number, folder) != folder or numbers.setdefault(folder, number) != number:
-            raise FdgError(
-                f"{path}: {name} has label {number}, which does not agree with the lines before it."
-            )
+            raise FdgError(f"{path}: {name} has label {number}, which does not agree with the lines before it.")
 
 
 def _tail(path: str) -> str:

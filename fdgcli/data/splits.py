@@ -28,9 +28,7 @@ class Split:
 def split_for(shards: Shards, settings: Settings) -> Split:
     sources = tuple(name for name in shards.domain_names if name not in settings.target)
     if not sources:
-        raise FdgError(
-            f"No source domain is left to train on: {some(shards.domain_names)} would be held out."
-        )
+        raise FdgError(f"No source domain is left to train on: {some(shards.domain_names)} would be held out.")
     is_target = np.isin(shards.domains, [shards.domain_names.index(name) for name in settings.target])
     if settings.split == "domainbed":
         validates = np.zeros(len(shards), bool)

@@ -47,9 +47,7 @@ def unpacked(source: Path, known: str | None) -> Path:
 def contained(name: str, archive: Path) -> PurePosixPath:
     path = PurePosixPath(name.replace("\\", "/"))
     if path.is_absolute() or ".." in path.parts:
-        raise FdgError(
-            f"{archive} has an entry that points outside its folder: {name}. Nothing was unpacked."
-        )
+        raise FdgError(f"{archive} has an entry that points outside its folder: {name}. Nothing was unpacked.")
     return path
 
 
@@ -84,13 +82,9 @@ def _extract(file: Path, out: Path, known: str | None) -> None:
                     member.filename = str(contained(member.filename, file)) + "/" * member.is_dir()
                     archive.extract(member, out)
         else:
-            raise FdgError(
-                f"{file} is not a whole zip, tar, parquet or CSV file. If it was cut short, fetch it again."
-            )
+            raise FdgError(f"{file} is not a whole zip, tar, parquet or CSV file. If it was cut short, fetch it again.")
     except tarfile.FilterError as error:
-        raise FdgError(
-            f"{file} has an entry that points outside its folder: {error}. Nothing was unpacked."
-        ) from None
+        raise FdgError(f"{file} has an entry that points outside its folder: {error}. Nothing was unpacked.") from None
     except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise FdgError(f"{file} is cut short or damaged ({error}). Fetch it again.") from None
 

@@ -36,9 +36,7 @@ def image_files(root: Path) -> list[str]:
                 if is_litter(entry.name):
                     continue
                 if not entry.is_dir():
-                    (others if entry.name.lower().endswith(_NOT_IMAGES) else images).append(
-                        prefix + entry.name
-                    )
+                    (others if entry.name.lower().endswith(_NOT_IMAGES) else images).append(prefix + entry.name)
                 elif (real := os.path.realpath(entry.path)) not in ancestors:
                     visit(entry.path, f"{prefix}{entry.name}/", (*ancestors, real))
 

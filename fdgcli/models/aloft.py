@@ -28,13 +28,7 @@ class BandNoise(nn.Module):
         super().__init__()
         if mode not in MODES or band not in BANDS or not 0 < ratio <= 1:
             raise ValueError(f"mode is one of {MODES}, band one of {BANDS}, and ratio in (0, 1]")
-        self.mode, self.strength, self.ratio, self.probability, self.band = (
-            mode,
-            strength,
-            ratio,
-            probability,
-            band,
-        )
+        self.mode, self.strength, self.ratio, self.probability, self.band = (mode, strength, ratio, probability, band)
 
     def is_due(self, batch_size: int) -> bool:
         """One draw for the batch, on the host so that it costs no wait. A batch of one has no variance."""
@@ -62,11 +56,7 @@ class BandNoise(nn.Module):
         return torch.where(inside, self._rescaled(spectrum, noise, inside, count), spectrum)
 
     def _rescaled(
-        self,
-        band: Tensor,
-        noise: Callable[[Tensor], Tensor],
-        inside: Tensor | None = None,
-        count: int | None = None,
+        self, band: Tensor, noise: Callable[[Tensor], Tensor], inside: Tensor | None = None, count: int | None = None
     ) -> Tensor:
         """Multiplying by new over old amplitude keeps the phase, with no angle and no exponential."""
         count = band.shape[2] * band.shape[3] if count is None else count
@@ -105,9 +95,7 @@ class Aloft(nn.Module):
     ) -> None:
         super().__init__()
         default_strength = 0.9 if mode == "s" else 1.0
-        self.noise = BandNoise(
-            mode, default_strength if strength is None else strength, ratio, probability, band
-        )
+        self.noise = BandNoise(mode, default_strength if strength is None else strength, ratio, probability, band)
         self._transforms: dict[tuple[int, int, torch.device], Fourier] = {}
 
     def forward(self, maps: Tensor) -> Tensor:
@@ -118,11 +106,7 @@ class Aloft(nn.Module):
             with torch.inference_mode(False):  # Matrices first made in evaluation must serve training too.
                 self._transforms[key] = Fourier(*key[:2]).to(maps.device)
         fourier = self._transforms[key]
-        return (
-            fourier.inverse(self.noise.perturb(fourier(maps.permute(0, 2, 3, 1))))
-            .to(maps.dtype)
-            .permute(0, 3, 1, 2)
-        )
+        return fourier.inverse(self.noise.perturb(fourier(maps.permute(0, 2, 3, 1)))).to(maps.dtype).permute(0, 3, 1, 2)
 
 
 def _batch_deviation(values: Tensor) -> Tensor:

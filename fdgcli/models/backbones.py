@@ -36,7 +36,7 @@ class Layout:
         if features.ndim == 4:
             return features if self.channels_last else features.permute(0, 2, 3, 1)
         side = math.isqrt(features.shape[1] - self.prefix_tokens)
-        return features[:, self.prefix_tokens :].unflatten(1, (side, side))
+        return torch.unflatten(features[:, self.prefix_tokens :], 1, (side, side))
 
     def from_grid(self, grid: Tensor, like: Tensor) -> Tensor:
         if like.ndim == 4:
@@ -58,14 +58,10 @@ def blank_backbone(settings: Settings, class_count: int) -> Any:
     try:
         return timm.create_model(model, **_options(settings, class_count, model))
     except (ValueError, AssertionError) as error:
-        raise FdgError(
-            f"{settings.backbone} cannot be built for {settings.image_size} pixels: {error}."
-        ) from None
+        raise FdgError(f"{settings.backbone} cannot be built for {settings.image_size} pixels: {error}.") from None
 
 
-def initial_backbone(
-    settings: Settings, class_count: int, file: Path | None, workspace: Workspace
-) -> tuple[Any, str]:
+def initial_backbone(settings: Settings, class_count: int, file: Path | None, workspace: Workspace) -> tuple[Any, str]:
     """The backbone as training starts, and where its weights came from."""
     model, download = require_known(settings.backbone), catalog.backbone(settings.backbone).download
     if not settings.pretrained:
@@ -90,9 +86,7 @@ def initial_backbone(
         raise unknown("weights", name, hosted)
     logging.getLogger("timm").setLevel(logging.ERROR)
     try:
-        return timm.create_model(
-            name, pretrained=True, **_options(settings, class_count, model)
-        ), f"timm/{name}"
+        return timm.create_model(name, pretrained=True, **_options(settings, class_count, model)), f"timm/{name}"
     except Exception as error:  # The hub's client raises its own errors and its HTTP library's.
         raise FdgError(
             f"Could not load {name} for {settings.image_size} pixels: {' '.join(str(error).split())[:300]}\n"

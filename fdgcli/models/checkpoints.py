@@ -21,18 +21,12 @@ def read_state(file: Path) -> State:
     try:
         with torch.serialization.safe_globals([argparse.Namespace]):  # Training scripts save their flags.
             content = (
-                safetensors.torch.load_file(file)
-                if is_safetensors
-                else torch.load(file, "cpu", weights_only=True)
+                safetensors.torch.load_file(file) if is_safetensors else torch.load(file, "cpu", weights_only=True)
             )
     except pickle.UnpicklingError:
-        raise FdgError(
-            f"{file} holds more than tensors, or is no checkpoint. fdg does not run pickled code."
-        ) from None
+        raise FdgError(f"{file} holds more than tensors, or is no checkpoint. fdg does not run pickled code.") from None
     except Exception as error:  # torch and safetensors raise many types on a damaged file.
-        raise FdgError(
-            f"{file} is cut short, or is no checkpoint ({str(error).partition('.')[0]})."
-        ) from None
+        raise FdgError(f"{file} is cut short, or is no checkpoint ({str(error).partition('.')[0]}).") from None
     for wrapper in ("model", "state_dict"):
         if isinstance(content, dict) and isinstance(content.get(wrapper), dict):
             content = content[wrapper]
@@ -41,9 +35,7 @@ def read_state(file: Path) -> State:
     return {str(key).removeprefix("module."): value for key, value in content.items()}
 
 
-def require_fit(
-    given: Mapping[str, Tensor], expected: Mapping[str, Tensor], file: Path, network: str
-) -> None:
+def require_fit(given: Mapping[str, Tensor], expected: Mapping[str, Tensor], file: Path, network: str) -> None:
     problems = {
         "missing": [key for key in expected if key not in given and not key.endswith("num_batches_tracked")],
         "unexpected": [key for key in given if key not in expected],

@@ -16,9 +16,7 @@ class EfdMix(nn.Module):
             return maps
         own_shares = torch.distributions.Beta(self.concentration, self.concentration).sample((len(maps),))
         partners = torch.randperm(len(maps))
-        return mix_by_rank(
-            maps, upload(partners.numpy(), maps.device), upload(own_shares.numpy(), maps.device)
-        )
+        return mix_by_rank(maps, upload(partners.numpy(), maps.device), upload(own_shares.numpy(), maps.device))
 
 
 def mix_by_rank(maps: Tensor, partners: Tensor, own_shares: Tensor) -> Tensor:

@@ -74,9 +74,7 @@ class GFNet(nn.Module):
         super().__init__()
         height, width = (img_size, img_size) if isinstance(img_size, int) else img_size
         if min(height, width) < 32:
-            raise ValueError(
-                f"GFNet-H halves its input five times, so it needs 32 pixels or more, not {img_size}"
-            )
+            raise ValueError(f"GFNet-H halves its input five times, so it needs 32 pixels or more, not {img_size}")
         self.num_classes, self.num_features = num_classes, widths[-1]
         self.pretrained_cfg = {"classifier": "head", "input_size": (in_chans, height, width)}
         self.feature_info = [
@@ -88,9 +86,7 @@ class GFNet(nn.Module):
         self.patch_embed = nn.ModuleList(map(PatchEmbed, (in_chans, *widths), widths, (4, 2, 2, 2)))
         rates = iter(drop_path_rate * block / (sum(_DEPTHS) - 1) for block in range(sum(_DEPTHS)))
         self.blocks = nn.ModuleList(
-            nn.Sequential(
-                *(Block(height >> shift, width >> shift, channels, gamma, next(rates)) for _ in range(depth))
-            )
+            nn.Sequential(*(Block(height >> shift, width >> shift, channels, gamma, next(rates)) for _ in range(depth)))
             for shift, channels, depth in zip(range(2, 6), widths, _DEPTHS, strict=True)
         )
         self.norm = nn.LayerNorm(widths[-1], _NORM_EPS)

@@ -69,6 +69,13 @@ class Network(nn.Module):
         pooled: Tensor = self.backbone.forward_head(self.last_map(images), pre_logits=True)
         return pooled
 
+    def to_device(self, device: torch.device) -> "Network":
+        """Also lays the convolutions out channels-last, which is faster on both CPUs and GPUs."""
+        for module in self.to(device).modules():
+            if isinstance(module, nn.Conv2d):
+                module.to(memory_format=torch.channels_last)
+        return self
+
     def batch_norms(self) -> list[nn.modules.batchnorm._BatchNorm]:
         return [module for module in self.modules() if isinstance(module, nn.modules.batchnorm._BatchNorm)]
 
@@ -82,9 +89,7 @@ class Network(nn.Module):
         """The width of the last map. One blank image also shows whether the backbone takes this size."""
         try:
             with torch.no_grad():
-                features = self.backbone.eval().forward_features(
-                    torch.zeros(1, 3, self.image_size, self.image_size)
-                )
+                features = self.backbone.eval().forward_features(torch.zeros(1, 3, self.image_size, self.image_size))
                 return self.layout.to_grid(features).shape[3] if settings.tail_method else 0
         except (RuntimeError, AssertionError, AttributeError) as error:
             raise FdgError(
@@ -97,18 +102,14 @@ class Network(nn.Module):
         options = (method.removeprefix("aloft-"), aloft.strength, aloft.ratio, aloft.probability, aloft.band)
         for number in efdmix.stages if method == "efdmix" else aloft.stages:
             if number > len(stages):
-                raise FdgError(
-                    f"{method} acts on stage {number}, and {settings.backbone} reports {len(stages)}."
-                )
+                raise FdgError(f"{method} acts on stage {number}, and {settings.backbone} reports {len(stages)}.")
             stage = stages[number - 1]
             filters = [module for module in stage.modules() if isinstance(module, GlobalFilter)]
             if filters and method != "efdmix":
                 for global_filter in filters:
                     global_filter.perturbations.append(BandNoise(*options))
                 continue
-            module = (
-                EfdMix(efdmix.probability, efdmix.concentration) if method == "efdmix" else Aloft(*options)
-            )
+            module = EfdMix(efdmix.probability, efdmix.concentration) if method == "efdmix" else Aloft(*options)
             after = AfterStage(module, self.layout)
             self.stage_methods.append(after)
             stage.register_forward_hook(after.hook)

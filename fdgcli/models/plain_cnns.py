@@ -10,9 +10,7 @@ from .weights import with_pretrained
 
 
 class PlainCnn(nn.Module):
-    def __init__(
-        self, features: nn.Sequential, pool: nn.Module, classifier: nn.Sequential, stages: list[int]
-    ) -> None:
+    def __init__(self, features: nn.Sequential, pool: nn.Module, classifier: nn.Sequential, stages: list[int]) -> None:
         super().__init__()
         self.features, self.avgpool, self.classifier = features, pool, classifier
         self.feature_info = [{"module": f"features.{layer}", "reduction": None} for layer in stages]

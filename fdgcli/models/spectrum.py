@@ -13,11 +13,7 @@ from torch import Tensor, nn
 
 
 def full_precision(device: torch.device) -> AbstractContextManager[object]:
-    return (
-        torch.autocast(device.type, enabled=False)
-        if torch.amp.is_autocast_available(device.type)
-        else nullcontext()
-    )
+    return torch.autocast(device.type, enabled=False) if torch.amp.is_autocast_available(device.type) else nullcontext()
 
 
 class Fourier(nn.Module):
@@ -30,25 +26,14 @@ class Fourier(nn.Module):
         self.height, self.width = height, width
         columns = np.arange(width // 2 + 1)
         across = np.exp(-2j * np.pi * np.outer(columns, np.arange(width)) / width) / width**0.5
-        down = (
-            np.exp(-2j * np.pi * np.outer(np.arange(height) - height // 2, np.arange(height)) / height)
-            / height**0.5
-        )
+        down = np.exp(-2j * np.pi * np.outer(np.arange(height) - height // 2, np.arange(height)) / height) / height**0.5
         real_across = np.concatenate([across.real, across.imag])
         # Its input interleaves the real and imaginary part of each row.
-        real_down = np.concatenate(
-            [np.stack([down.real, -down.imag], 2), np.stack([down.imag, down.real], 2)]
-        )
+        real_down = np.concatenate([np.stack([down.real, -down.imag], 2), np.stack([down.imag, down.real], 2)])
         # Each column that is not its own mirror stands for two.
         back = real_across.T * np.tile(np.where(2 * columns % width == 0, 1, 2), 2)
-        for name, matrix in {
-            "across": real_across,
-            "down": real_down.reshape(2 * height, -1),
-            "back": back,
-        }.items():
-            self.register_buffer(
-                name, torch.tensor(matrix, dtype=torch.float32).contiguous(), persistent=False
-            )
+        for name, matrix in {"across": real_across, "down": real_down.reshape(2 * height, -1), "back": back}.items():
+            self.register_buffer(name, torch.tensor(matrix, dtype=torch.float32).contiguous(), persistent=False)
 
     def forward(self, grid: Tensor) -> Tensor:
         """(B, H, W, C) to its spectrum."""

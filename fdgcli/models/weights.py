@@ -27,10 +27,7 @@ def load_weights(backbone: Any, file: Path, name: str) -> None:
     classifier = backbone.pretrained_cfg.get("classifier") or ()
     heads = tuple(f"{head}." for head in ([classifier] if isinstance(classifier, str) else classifier))
     own_head = {key: value for key, value in own.items() if key.startswith(heads)}
-    if (
-        not all(key in state and state[key].shape == value.shape for key, value in own_head.items())
-        or not own_head
-    ):
+    if not all(key in state and state[key].shape == value.shape for key, value in own_head.items()) or not own_head:
         state = {key: value for key, value in state.items() if not key.startswith(heads)} | own_head
     require_fit(state, own, file, name)
     backbone.load_state_dict(own | state)
@@ -40,9 +37,7 @@ def download_weights(name: str, workspace: Workspace) -> Path:
     return fetch(name, workspace, WAYS_OUT)[0]
 
 
-def with_pretrained(
-    build: Callable[..., nn.Module], options: dict[str, Any], download: str | None
-) -> nn.Module:
+def with_pretrained(build: Callable[..., nn.Module], options: dict[str, Any], download: str | None) -> nn.Module:
     """Builds one of fdg's own models for `timm.create_model`."""
     timm_only = ("pretrained_cfg", "pretrained_cfg_overlay", "cache_dir")
     model = build(**{key: value for key, value in options.items() if key not in timm_only})

@@ -64,9 +64,7 @@ def backbone(name: str) -> Backbone:
 
 @cache
 def downloads() -> dict[str, Download]:
-    return {
-        name: Download.parse(entry, f"downloads.toml, {name}") for name, entry in _read("downloads").items()
-    }
+    return {name: Download.parse(entry, f"downloads.toml, {name}") for name, entry in _read("downloads").items()}
 
 
 def recipes() -> dict[str, dict[str, Any]]:

@@ -14,12 +14,7 @@ from .workspace import UserConfig
 DEFAULT_BACKBONE = "resnet18"
 DEFAULT_METHOD = "highpass+tail"
 # Setting one of these drops the other from the layers beneath, where it would otherwise win.
-_REPLACES = {
-    "epochs": "steps",
-    "lr": "lr_per_512",
-    "warmup_share": "warmup_epochs",
-    "step_share": "step_epochs",
-}
+_REPLACES = {"epochs": "steps", "lr": "lr_per_512", "warmup_share": "warmup_epochs", "step_share": "step_epochs"}
 
 
 def resolve(dataset: str, choices: Mapping[str, Any], config: UserConfig) -> tuple[str, Settings]:
@@ -27,9 +22,7 @@ def resolve(dataset: str, choices: Mapping[str, Any], config: UserConfig) -> tup
     defaults = {key: value for key, value in flatten(config.defaults).items() if key != "seeds"}
     chosen = defaults | dict(choices)
     known = catalog.datasets().get(dataset)
-    spelt, _, tag = str(chosen.get("backbone") or (known and known.backbone) or DEFAULT_BACKBONE).partition(
-        "."
-    )
+    spelt, _, tag = str(chosen.get("backbone") or (known and known.backbone) or DEFAULT_BACKBONE).partition(".")
     name = next((name for name, entry in catalog.backbones().items() if entry.model == spelt), spelt)
     backbone = catalog.backbone(name)
     method = canonical_method(str(chosen.get("method", DEFAULT_METHOD)))
@@ -39,9 +32,7 @@ def resolve(dataset: str, choices: Mapping[str, Any], config: UserConfig) -> tup
     layers = [{"weights": backbone.weights}, *_recipe_layers(recipe, conditions, config), defaults]
     values: dict[str, Any] = {}
     for layer in (*layers, {"weights": tag} if tag else {}, choices):
-        values = {key: value for key, value in values.items() if key not in map(_REPLACES.get, layer)} | dict(
-            layer
-        )
+        values = {key: value for key, value in values.items() if key not in map(_REPLACES.get, layer)} | dict(layer)
     values.pop("recipe", None)
     per_512 = values.pop("lr_per_512", None)
     for key in values:

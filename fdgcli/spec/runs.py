@@ -33,9 +33,7 @@ class RunSpec(Frozen):
 
     def folder_in(self, workspace: Workspace) -> "RunFolder":
         settings = self.settings
-        label = "-".join(
-            [self.dataset, settings.backbone, settings.method, *settings.target, f"s{settings.seed}"]
-        )
+        label = "-".join([self.dataset, settings.backbone, settings.method, *settings.target, f"s{settings.seed}"])
         fresh = workspace.runs / f"{re.sub(r'[^A-Za-z0-9+_-]', '_', label)[:120]}-{self.identity}"
         return RunFolder(next(workspace.runs.glob(f"*-{self.identity}"), fresh))
 
@@ -106,9 +104,7 @@ class RunFolder:
 
     def spec(self) -> RunSpec:
         if not self.settings_file.exists():
-            raise FdgError(
-                f"{self.path} is not a run: it has no settings.json. Runs are in the workspace's runs/."
-            )
+            raise FdgError(f"{self.path} is not a run: it has no settings.json. Runs are in the workspace's runs/.")
         return RunSpec.parse(_read_versioned(self.settings_file), self.settings_file)
 
     def result(self) -> Result:

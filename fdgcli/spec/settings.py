@@ -28,13 +28,7 @@ Stages = Annotated[Several[Annotated[int, Field(ge=1, le=4)]], Field(min_length=
 
 
 class HighPass(Frozen):
-    levels: Annotated[Several[Annotated[int, Field(ge=1, le=5)]], Field(min_length=1), Ascending] = (
-        1,
-        2,
-        3,
-        4,
-        5,
-    )
+    levels: Annotated[Several[Annotated[int, Field(ge=1, le=5)]], Field(min_length=1), Ascending] = (1, 2, 3, 4, 5)
     alpha: Scales = (0.6, 0.7, 0.8, 0.9, 1.0)
     beta: Scales = (0.6, 0.7, 0.8, 0.9, 1.0)
     round_radius: bool = True

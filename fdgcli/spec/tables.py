@@ -61,9 +61,7 @@ class Table(Frozen):
     def _rows_make_one_block(cls, values: Any) -> Any:
         if "rows" not in values or "blocks" in values:
             return values
-        return {key: value for key, value in values.items() if key != "rows"} | {
-            "blocks": [{"rows": values["rows"]}]
-        }
+        return {key: value for key, value in values.items() if key != "rows"} | {"blocks": [{"rows": values["rows"]}]}
 
     @model_validator(mode="after")
     def _published_fits_columns(self) -> Self:
@@ -80,9 +78,7 @@ def table_names() -> list[str]:
 
 
 def load_table(name_or_file: str) -> tuple[str, Table]:
-    path = (
-        CATALOG / "tables" / f"{name_or_file}.toml" if name_or_file in table_names() else Path(name_or_file)
-    )
+    path = CATALOG / "tables" / f"{name_or_file}.toml" if name_or_file in table_names() else Path(name_or_file)
     if not path.is_file():
         raise unknown("table or file", name_or_file, table_names())
     return path.stem, Table.parse(read_toml(path), path)

@@ -49,9 +49,7 @@ class LocalLauncher:
         for process in [process for process in self._running if not process.is_alive()]:
             task, device = self._running.pop(process)
             self._free.append(device)
-            ended.append(
-                (task, f"Its process ended with status {process.exitcode}; -9 often means too little memory.")
-            )
+            ended.append((task, f"Its process ended with status {process.exitcode}; -9 often means too little memory."))
         return ended
 
     def stop(self) -> None:

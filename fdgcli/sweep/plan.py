@@ -38,17 +38,10 @@ class Job:
     def key(self) -> str:
         return json.dumps([self.data.name, self.settings.in_effect()])
 
-    @property
-    def label(self) -> str:
-        settings = self.settings
-        return f"{self.data.name}, {settings.backbone}, {settings.method}, {','.join(settings.target)}, seed {settings.seed}"
-
     def spec(self) -> RunSpec:
         assert self.data.manifest
         fingerprint = self.data.manifest.fingerprint
-        return RunSpec(
-            dataset=self.data.name, recipe=self.recipe, fingerprint=fingerprint, settings=self.settings
-        )
+        return RunSpec(dataset=self.data.name, recipe=self.recipe, fingerprint=fingerprint, settings=self.settings)
 
     def folder(self, workspace: Workspace) -> RunFolder | None:
         return self.spec().folder_in(workspace) if self.data.manifest else None
@@ -93,9 +86,7 @@ class Plan:
     def jobs(self) -> list[Job]:
         """The distinct runs, first seeds first, so that a sweep cut short still fills the table."""
         cells = [] if self.table.metric == "flops" else [cell for row in self.rows for cell in row.cells]
-        return list(
-            {job.key: job for seed in range(self.seeds) for cell in cells for job in cell[seed]}.values()
-        )
+        return list({job.key: job for seed in range(self.seeds) for cell in cells for job in cell[seed]}.values())
 
 
 def make_plan(name: str, table: Table, variation: Variation, workspace: Workspace) -> Plan:
@@ -106,26 +97,18 @@ def make_plan(name: str, table: Table, variation: Variation, workspace: Workspac
     columns = _columns(table, variation, workspace)
     blocks = _blocks(table, variation.choices.get("backbone"))
     wanted = _wanted_rows(blocks, variation.rows)
-    if (
-        seeds * sum(len(column.targets) for column in columns) * sum(len(block.rows) for block in blocks)
-        > _MOST_RUNS
-    ):
+    if seeds * sum(len(column.targets) for column in columns) * sum(len(block.rows) for block in blocks) > _MOST_RUNS:
         raise FdgError(f"That is more than {_MOST_RUNS:,} runs. Use fewer --seeds or --rows.")
 
-    rows, changed = [], {}
+    rows = []
+    changed: dict[str, Any] = {}
     for block in blocks:
         runnable = [row for row in block.rows if not row.cited]
         baseline = next((row for row in runnable if row.baseline), next(iter(runnable), None))
         for row in (row for row in block.rows if not wanted or row.label in wanted):
             cells = []
             for planned in () if row.cited else columns:
-                layers = (
-                    table.set,
-                    block.set,
-                    block.when.get(planned.data.kind, {}),
-                    planned.column.set,
-                    row.set,
-                )
+                layers = (table.set, block.set, block.when.get(planned.data.kind, {}), planned.column.set, row.set)
                 own = {key: value for layer in layers for key, value in flatten(layer).items()}
                 recipe, settings = resolve(planned.data.kind, own | variation.choices, config)
                 changed |= _changes(planned.data.kind, own, variation.choices, recipe, settings, config)
@@ -146,18 +129,11 @@ def make_plan(name: str, table: Table, variation: Variation, workspace: Workspac
 
 def _jobs(column: PlannedColumn, recipe: str, settings: Settings, seed: int) -> Iterator[Job]:
     for target in column.targets:
-        yield Job(
-            column.data, recipe, settings.model_copy(update={"target": target, "seed": settings.seed + seed})
-        )
+        yield Job(column.data, recipe, settings.model_copy(update={"target": target, "seed": settings.seed + seed}))
 
 
 def _changes(
-    kind: str,
-    own: dict[str, Any],
-    choices: dict[str, Any],
-    recipe: str,
-    settings: Settings,
-    config: UserConfig,
+    kind: str, own: dict[str, Any], choices: dict[str, Any], recipe: str, settings: Settings, config: UserConfig
 ) -> dict[str, Any]:
     """What flags and fdg.toml change. Another recipe is named with its main values, not listed in full."""
     added = {name: values for name, values in config.recipes.items() if name not in catalog.recipes()}
@@ -197,9 +173,7 @@ def _columns(table: Table, variation: Variation, workspace: Workspace) -> list[P
     stated: list[tuple[int | None, Column]] = list(enumerate(table.columns))
     given = _data(variation.dataset, workspace) if variation.dataset else None
     if given:
-        fitting = [
-            pair for pair in stated if (pair[1].dataset or table.dataset) in (None, given.kind, given.name)
-        ]
+        fitting = [pair for pair in stated if (pair[1].dataset or table.dataset) in (None, given.kind, given.name)]
         # On other data, columns that vary a setting still make sense, but no published number does.
         stated = fitting or [(None, column) for _, column in stated if column.set]
     if not stated:
@@ -223,9 +197,7 @@ def _columns(table: Table, variation: Variation, workspace: Workspace) -> list[P
         else:
             targets = [(domain,) for domain in data.domains]
         if chosen := tuple(target for target in targets if kept.issuperset(target)):
-            columns.append(
-                PlannedColumn(column, data, chosen, place if len(chosen) == len(targets) else None)
-            )
+            columns.append(PlannedColumn(column, data, chosen, place if len(chosen) == len(targets) else None))
     if not columns:
         raise FdgError(f"No column of this table holds out {', '.join(variation.targets)}.")
     return columns

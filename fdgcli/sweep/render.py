@@ -62,18 +62,7 @@ def as_latex(result: TableResult) -> str:
 
 def as_csv(result: TableResult) -> str:
     """One line for each cell."""
-    header = [
-        "group",
-        "row",
-        "column",
-        "mean",
-        "deviation",
-        "seeds",
-        "published",
-        "derived",
-        "from_scratch",
-        "cited",
-    ]
+    header = ["group", "row", "column", "mean", "deviation", "seeds", "published", "derived", "from_scratch", "cited"]
     lines: list[list[object]] = [[*header, "difference", "difference_low", "difference_high", "caption"]]
     for row in result.rows:
         gain = list(asdict(row.difference).values())[:3] if row.difference else [None] * 3
@@ -111,10 +100,7 @@ def _curves(result: TableResult) -> dict[str, list[tuple[float, float]]]:
     curves: dict[str, list[tuple[float, float]]] = {}
     for name, x, cell in (point for row in result.rows for point in points(row)):
         own = f"{name}, from scratch" if cell.from_scratch else name
-        for label, y in (
-            (own, cell.mean),
-            ("published" if name == "fdg" else f"{name}, published", cell.published),
-        ):
+        for label, y in ((own, cell.mean), ("published" if name == "fdg" else f"{name}, published", cell.published)):
             if x is not None and y is not None:
                 curves.setdefault(label, []).append((x, y))
     return curves

@@ -85,9 +85,7 @@ def collect(plan: Plan, workspace: Workspace) -> TableResult:
     for job in jobs:
         if (folder := job.folder(workspace)) and is_done(folder, table.metric == "gap"):
             result = results[job.key] = folder.result()
-            values[job.key] = (
-                read_json(folder.path / GAP_FILE) if table.metric == "gap" else result.target_accuracy
-            )
+            values[job.key] = read_json(folder.path / GAP_FILE) if table.metric == "gap" else result.target_accuracy
         elif folder and folder.failure_file.exists():
             failed[str(folder.path)] = folder.failure_file.read_text().strip()
     if table.metric == "flops":
@@ -97,9 +95,7 @@ def collect(plan: Plan, workspace: Workspace) -> TableResult:
     has_average = table.average and len(plan.columns) > 1
     measured = [_measure(row, values, len(plan.columns)) for row in plan.rows]
     baselines = {
-        id(row.block): by_column[-1]
-        for row, by_column in zip(plan.rows, measured, strict=True)
-        if row.is_baseline
+        id(row.block): by_column[-1] for row, by_column in zip(plan.rows, measured, strict=True) if row.is_baseline
     }
     rows = []
     for row, by_column in zip(plan.rows, measured, strict=True):
@@ -108,22 +104,11 @@ def collect(plan: Plan, workspace: Workspace) -> TableResult:
             Cell(*_summary(by_seed, uses_standard_error), published, derived, scratch and bool(by_seed))
             for by_seed, (published, derived) in zip(by_column, _published(plan, row), strict=True)
         ]
-        difference = (
-            None if row.is_baseline else paired_difference(by_column[-1], baselines.get(id(row.block), {}))
-        )
+        difference = None if row.is_baseline else paired_difference(by_column[-1], baselines.get(id(row.block), {}))
         spec = row.row
         cells = cells if has_average else cells[:-1]
         rows.append(
-            RowResult(
-                row.block.label,
-                spec.label,
-                spec.cited,
-                row.is_baseline,
-                cells,
-                difference,
-                spec.x,
-                spec.series,
-            )
+            RowResult(row.block.label, spec.label, spec.cited, row.is_baseline, cells, difference, spec.x, spec.series)
         )
 
     source = ", ".join(dict.fromkeys(row.block.source or table.source for row in plan.rows))
@@ -182,8 +167,7 @@ def _count_flops(jobs: list[Job]) -> dict[str, float]:
     classes = ("",) * 1000  # as networks are usually compared
     networks = {job.settings.model_copy(update={"target": ()}) for job in jobs}
     counts = {
-        settings: multiply_adds(Network(blank_backbone(settings, 1000), settings, classes))
-        for settings in networks
+        settings: multiply_adds(Network(blank_backbone(settings, 1000), settings, classes)) for settings in networks
     }
     return {job.key: counts[job.settings.model_copy(update={"target": ()})] / 1e9 for job in jobs}
 
@@ -201,9 +185,7 @@ def _caption(
     if any(cell.from_scratch for cell in cells):
         lines[0] += " † Trained from scratch."
     if any(row.difference for row in rows):
-        lines.append(
-            "The difference from the baseline is paired by seed, with a 95% interval from two seeds up."
-        )
+        lines.append("The difference from the baseline is paired by seed, with a 95% interval from two seeds up.")
     if results:
         facts = {
             "Weights": (result.weights for result in results),

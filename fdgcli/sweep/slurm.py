@@ -36,9 +36,7 @@ class SlurmOptions:
 class SlurmLauncher:
     def __init__(self, logs: Path, options: SlurmOptions) -> None:
         if not (shutil.which("sbatch") and shutil.which("squeue") and shutil.which("srun")):
-            raise FdgError(
-                "--launcher slurm needs sbatch, squeue and srun on the PATH. Run it on a login node."
-            )
+            raise FdgError("--launcher slurm needs sbatch, squeue and srun on the PATH. Run it on a login node.")
         self.parallel = options.parallel
         self._executor = submitit.SlurmExecutor(
             logs, max_num_timeout=_MOST_TIMEOUTS, python=shlex.quote(sys.executable)
@@ -75,10 +73,7 @@ class SlurmLauncher:
             return []
         queued = set(queue.stdout.split())
         ended = [self._jobs.pop(job_id) for job_id in list(self._jobs) if job_id not in queued]
-        return [
-            (task, f"Slurm job {job.job_id} ended early. Its log is {job.paths.stderr}.")
-            for task, job in ended
-        ]
+        return [(task, f"Slurm job {job.job_id} ended early. Its log is {job.paths.stderr}.") for task, job in ended]
 
     def stop(self) -> None:
         if arrays := sorted({job_id.partition("_")[0] for job_id in self._jobs}):

@@ -65,9 +65,7 @@ class Task:
             torch.set_num_threads(threads)
         options, shards = self.options, Shards(self.workspace.shards / self.spec.dataset)
         hardware = Hardware.choose(device, options.precision, options.compile)
-        folder = Trainer(self.workspace, shards, hardware, options.weights_file, options.tensorboard).train(
-            self.spec
-        )
+        folder = Trainer(self.workspace, shards, hardware, options.weights_file, options.tensorboard).train(self.spec)
         if self.measures_gap:
             from ..evaluate.analyses import domain_gap
             from ..evaluate.trained import Trained

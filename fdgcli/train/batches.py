@@ -34,9 +34,7 @@ class Batches:
         self.sampler = Sampler(settings, split.train, domains, size, hardware.rank, hardware.ranks)
 
         storable = settings.storable_views()
-        stored = {
-            view: arrays for view, arrays in storable.items() if set(arrays) <= set(shards.manifest.arrays)
-        }
+        stored = {view: arrays for view, arrays in storable.items() if set(arrays) <= set(shards.manifest.arrays)}
         for arrays in stored.values():
             for array in arrays:
                 shards.open(array)
@@ -54,9 +52,7 @@ class Batches:
         settings = self._settings
         with closing(self.feed(map(self.sampler.draw, steps))) as fetched:
             for draws, images in fetched:
-                parts = [
-                    (self._view(view, images, draws), draws.distortions[view]) for view in draws.distortions
-                ]
+                parts = [(self._view(view, images, draws), draws.distortions[view]) for view in draws.distortions]
                 labels = upload(np.tile(self._labels[draws.rows], len(parts)), self._device)
                 yield tensors.network_inputs(parts, settings.image_size), labels
 

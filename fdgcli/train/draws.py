@@ -38,9 +38,7 @@ class Draws:
 
 
 class Sampler:
-    def __init__(
-        self, settings: Settings, rows: Ints, domains: Ints, size: int, rank: int = 0, ranks: int = 1
-    ) -> None:
+    def __init__(self, settings: Settings, rows: Ints, domains: Ints, size: int, rank: int = 0, ranks: int = 1) -> None:
         """`rows` are the training rows, `domains` their domains, and `size` the stored size."""
         self._settings, self._rows, self._size = settings, rows, size
         self._by_domain = [rows[domains == domain] for domain in np.unique(domains)]
@@ -49,9 +47,7 @@ class Sampler:
         else:
             self.batch_size = min(settings.batch_size, len(rows) - len(rows) % ranks)
         if self.batch_size % ranks or self.batch_size == 0:
-            raise FdgError(
-                f"A batch of {self.batch_size} does not divide among {ranks} ranks. Change --batch-size."
-            )
+            raise FdgError(f"A batch of {self.batch_size} does not divide among {ranks} ranks. Change --batch-size.")
         self._share = slice(rank, None, ranks)
         self.steps_per_epoch = max(1, len(rows) // self.batch_size)
         self.total_steps = settings.steps or settings.epochs * self.steps_per_epoch

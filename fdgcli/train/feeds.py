@@ -45,9 +45,7 @@ class ResidentFeed:
         self._rows, self._device = rows, device
         self._images: dict[str, Tensor] = {}
         for view, arrays in stored.items():
-            images = torch.empty(
-                len(arrays), len(rows), *shards.shape(arrays[0]), dtype=torch.uint8, device=device
-            )
+            images = torch.empty(len(arrays), len(rows), *shards.shape(arrays[0]), dtype=torch.uint8, device=device)
             for pick, array in enumerate(arrays):
                 for start in range(0, len(rows), _LOAD_ROWS):
                     part = slice(start, start + _LOAD_ROWS)
@@ -60,9 +58,7 @@ class ResidentFeed:
             yield (
                 draws,
                 {
-                    view: images.index_select(
-                        0, upload(draws.picks(view) * len(self._rows) + places, self._device)
-                    )
+                    view: images.index_select(0, upload(draws.picks(view) * len(self._rows) + places, self._device))
                     for view, images in self._images.items()
                 },
             )
@@ -71,9 +67,7 @@ class ResidentFeed:
 class StreamingFeed:
     """Reads a few steps ahead in threads. For a GPU it reads into pinned memory, and copies on a side stream."""
 
-    def __init__(
-        self, shards: Shards, stored: Stored, device: torch.device, host_canny: bool = False
-    ) -> None:
+    def __init__(self, shards: Shards, stored: Stored, device: torch.device, host_canny: bool = False) -> None:
         self._shards, self._stored, self._device, self._host_canny = shards, stored, device, host_canny
         self._runtime: Any = torch.cuda if device.type == "cuda" else torch.cpu
         self._side_stream = torch.cuda.Stream(device) if device.type == "cuda" else torch.cpu.Stream()
@@ -84,9 +78,7 @@ class StreamingFeed:
             for draws, on_host in batches:
                 # The host runs ahead of the GPU, so this copy overlaps the step before.
                 with self._runtime.stream(self._side_stream):
-                    images = {
-                        view: part.to(self._device, non_blocking=True) for view, part in on_host.items()
-                    }
+                    images = {view: part.to(self._device, non_blocking=True) for view, part in on_host.items()}
                 main_stream = self._runtime.current_stream(self._device)
                 main_stream.wait_stream(self._side_stream)
                 for part in images.values() if on_gpu else ():

@@ -131,6 +131,4 @@ class Loop:
 
 def _require_finite(loss: float, step: int) -> None:
     if not math.isfinite(loss):
-        raise FdgError(
-            f"The loss is not finite ({loss}) at step {step}, so the run stopped. Try a lower --lr."
-        )
+        raise FdgError(f"The loss is not finite ({loss}) at step {step}, so the run stopped. Try a lower --lr.")

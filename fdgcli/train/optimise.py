@@ -22,10 +22,7 @@ def learning_rate(settings: Settings, step: int, steps_per_epoch: int, total_ste
         return settings.warmup_lr + (settings.lr - settings.warmup_lr) * (step + 1) / (warmup + 1)
     if settings.schedule == "cosine":
         final = min(settings.final_lr, settings.lr)
-        return (
-            final
-            + (settings.lr - final) * (1 + math.cos(math.pi * (step - warmup) / (total_steps - warmup))) / 2
-        )
+        return final + (settings.lr - final) * (1 + math.cos(math.pi * (step - warmup) / (total_steps - warmup))) / 2
     if settings.schedule == "step" and settings.step_epochs:
         return settings.lr * _STEP_FACTOR ** (step // (settings.step_epochs * steps_per_epoch))
     if settings.schedule == "step" and step >= settings.step_share * total_steps:
@@ -42,20 +39,18 @@ def make_optimizer(network: Network, settings: Settings, fused: bool = True) -> 
     if settings.optimizer == "adam":
         return torch.optim.Adam(network.parameters(), **common)
     embeddings = {f"backbone.{name}" for name in getattr(network.backbone, "no_weight_decay", set)()}
-    decayed, exempt = [], []
+    groups: list[dict[str, Any]] = [{"params": []}, {"params": [], "weight_decay": 0.0}]
     for name, parameter in network.named_parameters():
-        (exempt if parameter.ndim <= 1 or name in embeddings else decayed).append(parameter)
-    return torch.optim.AdamW([{"params": decayed}, {"params": exempt, "weight_decay": 0.0}], **common)
+        is_exempt = parameter.ndim <= 1 or name in embeddings
+        groups[is_exempt]["params"].append(parameter)
+    return torch.optim.AdamW(groups, **common)
 
 
 class Learner:
     """Nothing in `step` waits for the device."""
 
     def __init__(self, network: Network, settings: Settings, hardware: Hardware) -> None:
-        self.network = network.to(hardware.device)
-        for module in network.modules():
-            if isinstance(module, nn.Conv2d):
-                module.weight.data = module.weight.data.contiguous(memory_format=torch.channels_last)
+        self.network = network.to_device(hardware.device)
         self._hardware, self._clip_norm = hardware, settings.clip_norm
         self.optimizer = make_optimizer(network, settings, fused=hardware.device.type in ("cpu", "cuda"))
         self.scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.precision == "float16")

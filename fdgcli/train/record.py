@@ -62,9 +62,7 @@ class Recorder:
 
     def write_metrics(self, history: History) -> None:
         if self._writes:
-            write_text(
-                self._folder.metrics_file, "".join(json.dumps(line) + "\n" for line in history.metrics)
-            )
+            write_text(self._folder.metrics_file, "".join(json.dumps(line) + "\n" for line in history.metrics))
         if self._board:
             for name in ("train_loss", "val_loss", "val_accuracy", "lr"):
                 self._board.add_scalar(name, history.metrics[-1][name], history.step)

@@ -47,9 +47,7 @@ class Trainer:
     def train(self, spec: RunSpec, on_progress: Callable[[History], None] = lambda _: None) -> RunFolder:
         """Starts the run, resumes it, or finds it finished."""
         if spec.fingerprint != self.shards.manifest.fingerprint:
-            raise FdgError(
-                f"The shards of {spec.dataset} changed after this run was planned. Repeat the command."
-            )
+            raise FdgError(f"The shards of {spec.dataset} changed after this run was planned. Repeat the command.")
         self.hardware.tune()
         folder = spec.folder_in(self.workspace)
         if self.hardware.gather(folder.finished)[0]:
@@ -57,9 +55,7 @@ class Trainer:
             return folder
         split = split_for(self.shards, spec.settings)
         torch.manual_seed(spec.settings.seed)
-        backbone, weights = initial_backbone(
-            spec.settings, len(split.classes), self.weights_file, self.workspace
-        )
+        backbone, weights = initial_backbone(spec.settings, len(split.classes), self.weights_file, self.workspace)
         network = Network(backbone, spec.settings, split.classes)
         with ExitStack() as stack:
             if self.hardware.leads:
@@ -86,15 +82,11 @@ class Trainer:
 
         def validate() -> tuple[float, float]:
             scored = predict(network, shards, split.validation, hardware)
-            return scored.accuracy(domains_weigh_equally=settings.split == "domainbed"), float(
-                scored.losses.mean()
-            )
+            return scored.accuracy(domains_weigh_equally=settings.split == "domainbed"), float(scored.losses.mean())
 
         with closing(Recorder(folder, hardware.leads, self.tensorboard)) as recorder:
             learner = Learner(network, settings, hardware)
-            history, step, rule = Loop(
-                settings, hardware, learner, batches, validate, recorder, on_progress
-            ).run()
+            history, step, rule = Loop(settings, hardware, learner, batches, validate, recorder, on_progress).run()
         if settings.uses("swad"):
             log.info("Selected: %s.", rule)
             val_accuracy, _ = validate()
@@ -109,9 +101,7 @@ class Trainer:
             seed=settings.seed,
             val_accuracy=val_accuracy,
             target_accuracy=on_target.accuracy(domains_weigh_equally=True),
-            target_accuracies={
-                shards.domain_names[domain]: score for domain, score in on_target.by_domain().items()
-            },
+            target_accuracies={shards.domain_names[domain]: score for domain, score in on_target.by_domain().items()},
             classes=split.classes,
             sources=split.sources,
             fingerprint=spec.fingerprint,
@@ -131,8 +121,7 @@ class Trainer:
             notes=notes,
         )
         tensors = {
-            key: value.cpu().clone(memory_format=torch.contiguous_format)
-            for key, value in network.state_dict().items()
+            key: value.cpu().clone(memory_format=torch.contiguous_format) for key, value in network.state_dict().items()
         }
         write_bytes(folder.weights_file, safetensors.torch.save(tensors))
         write_json(folder.result_file, result.model_dump())
@@ -143,9 +132,7 @@ class Trainer:
         shards, settings, notes = self.shards, spec.settings, []
         held_out = [shards.class_names[label] for label in np.unique(shards.labels[split.target])]
         if unseen := [name for name in held_out if name not in split.classes]:
-            notes.append(
-                f"No source has the target's classes {some(unseen)}: their images count as mistakes."
-            )
+            notes.append(f"No source has the target's classes {some(unseen)}: their images count as mistakes.")
         rounds = settings.uses("highpass") and settings.highpass.round_radius
         if rounds and (notice := equal_levels(settings.highpass.levels, shards.manifest.size)):
             notes.append(notice)
@@ -160,9 +147,7 @@ class Trainer:
         return {
             part: {
                 self.shards.domain_names[domain]: int(count)
-                for domain, count in zip(
-                    *np.unique(self.shards.domains[rows], return_counts=True), strict=True
-                )
+                for domain, count in zip(*np.unique(self.shards.domains[rows], return_counts=True), strict=True)
             }
             for part, rows in parts.items()
         }

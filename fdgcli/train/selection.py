@@ -101,8 +101,6 @@ class Swad:
     def _absorb(self, segment: Segment) -> None:
         if self.valley is not None:
             steps = self.valley["steps"] + segment["steps"]
-            weights = torch._foreach_lerp(
-                self.valley["weights"], segment["weights"], segment["steps"] / steps
-            )
+            weights = torch._foreach_lerp(self.valley["weights"], segment["weights"], segment["steps"] / steps)
             segment = segment | {"weights": list(weights), "steps": steps}
         self.valley = segment

@@ -32,9 +32,7 @@ def highpass(images: Array, levels: Sequence[int], *, round_radius: bool = True)
 def scale_spectrum(images: Array, alpha: ArrayLike, beta: ArrayLike) -> Array:
     """Step two: amplitudes times `alpha` and phases times `beta`, each a number or one for each image."""
     backend, (count, *_) = _backend_for(images)
-    scaled: Array = backend.scale_spectrum(
-        images, _per_image(alpha, count, "alpha"), _per_image(beta, count, "beta")
-    )
+    scaled: Array = backend.scale_spectrum(images, _per_image(alpha, count, "alpha"), _per_image(beta, count, "beta"))
     return scaled
 
 

@@ -59,7 +59,7 @@ def _draw_boxes(rng: np.random.Generator, count: int, size: int, min_area: float
     if min_area == 1:
         return np.tile([0, 0, size, size], (count, 1))
     areas = rng.uniform(min_area, 1, (count, _CROP_ATTEMPTS, 1))
-    aspects = np.exp(rng.uniform(*np.log(_ASPECTS), (count, _CROP_ATTEMPTS, 1)))
+    aspects = np.exp(rng.uniform(np.log(_ASPECTS[0]), np.log(_ASPECTS[1]), (count, _CROP_ATTEMPTS, 1)))
     attempts = np.rint(size * np.sqrt(areas * aspects ** np.array([-1, 1]))).astype(np.int64)
     attempts = np.concatenate([attempts, np.full((count, 1, 2), size)], axis=1)
     fits = ((attempts >= 1) & (attempts <= size)).all(axis=2)

@@ -56,9 +56,7 @@ def network_inputs(images: Tensor, distortions: Distortions, out: Tensor) -> Non
     """Fills float32 (N, size, size, 3) from uint8 (N, H, W, 1 or 3)."""
     _, height, width, _ = images.shape
     device, size = images.device, out.shape[1]
-    tops, lefts, heights, widths = upload(distortions.boxes.T.astype(np.float32), device)[
-        ..., None, None, None
-    ]
+    tops, lefts, heights, widths = upload(distortions.boxes.T.astype(np.float32), device)[..., None, None, None]
     down, across = _resizing(tops, heights, height, size), _resizing(lefts, widths, width, size)
     across = torch.where(upload(distortions.flips > 0, device)[:, None, None, None], across.flip(2), across)
     with torch.autocast(_autocast_type(images), enabled=False):
@@ -66,9 +64,7 @@ def network_inputs(images: Tensor, distortions: Distortions, out: Tensor) -> Non
     if (distortions.factors != (1, 1, 1, 0)).any():
         planes = _jitter(planes, distortions)
     if distortions.greys.any():
-        planes = torch.where(
-            upload(distortions.greys > 0, device)[:, None, None, None], _grey(planes), planes
-        )
+        planes = torch.where(upload(distortions.greys > 0, device)[:, None, None, None], _grey(planes), planes)
     mean, std = _constant(IMAGENET_MEAN, device), _constant(IMAGENET_STD, device)
     torch.addcmul(-mean / std, planes, 1 / (255 * std), out=out.permute(0, 3, 1, 2))
 
@@ -132,7 +128,8 @@ def _autocast_type(tensor: Tensor) -> str:
 
 def _grey(planes: Tensor) -> Tensor:
     r, g, b = planes.split(1, dim=1)
-    return (r * GREY_WEIGHTS[0]).add_(g, alpha=GREY_WEIGHTS[1]).add_(b, alpha=GREY_WEIGHTS[2])
+    grey: Tensor = (r * GREY_WEIGHTS[0]).add_(g, alpha=GREY_WEIGHTS[1]).add_(b, alpha=GREY_WEIGHTS[2])
+    return grey
 
 
 def _planes(images: Tensor) -> Tensor:

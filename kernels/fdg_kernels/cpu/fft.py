@@ -65,9 +65,7 @@ def fft(line: Floats, radices: Ints, roots: Floats, spare: Floats) -> None:
                 elif radix == 2:
                     _radix_2(line, start + offset, span, roots, offset * stride)
                 else:
-                    _radix_odd(
-                        line, start + offset, span, roots, offset * stride, radix, span * stride, spare
-                    )
+                    _radix_odd(line, start + offset, span, roots, offset * stride, radix, span * stride, spare)
         block = span
 
 
@@ -112,6 +110,4 @@ def _radix_odd(
             even_r, even_i = even_r + ar * cos, even_i + ai * cos
             odd_r, odd_i = odd_r + br * sin, odd_i + bi * sin
         _put_turned(line, first + q * span, even_r - odd_i, even_i + odd_r, roots, q * turn)
-        _put_turned(
-            line, first + (radix - q) * span, even_r + odd_i, even_i - odd_r, roots, (radix - q) * turn
-        )
+        _put_turned(line, first + (radix - q) * span, even_r + odd_i, even_i - odd_r, roots, (radix - q) * turn)

@@ -13,7 +13,7 @@ _BLOCK = 4 * LANES
 
 def gaussian_highpass(images: Images, kernel_size: int) -> Images:
     count, height, width, _ = images.shape
-    pixels = np.require(images, requirements="CW").reshape(count, height, 3 * width)
+    pixels = np.require(images, requirements=["C", "W"]).reshape(count, height, 3 * width)
     length = round_up(width, _BLOCK)
     out = np.empty((count, height, length), np.uint8)
     taps = gaussian_taps(kernel_size).astype(np.float32)
@@ -31,9 +31,7 @@ def gaussian_highpass(images: Images, kernel_size: int) -> Images:
 
 
 @inline
-def _add_tap(
-    sums: tuple[Vector, ...], values: Floats, start: int, tap: float
-) -> tuple[Vector, Vector, Vector, Vector]:
+def _add_tap(sums: tuple[Vector, ...], values: Floats, start: int, tap: float) -> tuple[Vector, Vector, Vector, Vector]:
     return (
         sums[0] + load(values, (start,)) * tap,
         sums[1] + load(values, (start + LANES,)) * tap,
@@ -43,9 +41,7 @@ def _add_tap(
 
 
 @kernel
-def _blur_across(
-    image: Images, taps: Floats, source: Ints, extended: Floats, grey: Floats, out: Floats
-) -> None:
+def _blur_across(image: Images, taps: Floats, source: Ints, extended: Floats, grey: Floats, out: Floats) -> None:
     zero = splat(0.0)
     for row in range(len(image)):
         pixels, greys = image[row], grey[row]

@@ -66,16 +66,12 @@ def _plan(height: int, width: int, radii: tuple[float, ...]) -> _Plan:
 
     masks = aligned_zeros(len(radii), 2 * frequencies, across.shape[1])
     masks[:, 2 * frequency + is_sine, : 3 * len(horizontal)] = discs.repeat(3, axis=2)
-    extents = [
-        (min(math.ceil(disc), frequencies), mask[0].sum()) for disc, mask in zip(radii, masks, strict=True)
-    ]
+    extents = [(min(math.ceil(disc), frequencies), mask[0].sum()) for disc, mask in zip(radii, masks, strict=True)]
     return _Plan(down, up, across, back, masks, np.array(extents, np.int64))
 
 
 @kernel
-def _project(
-    image: Images, down: Floats, across: Floats, folded: Floats, lines: Floats, spectrum: Floats
-) -> None:
+def _project(image: Images, down: Floats, across: Floats, folded: Floats, lines: Floats, spectrum: Floats) -> None:
     """Fills `folded` with the even and odd parts, and `spectrum` with rows of cosines, then rows of sines."""
     height, length = image.shape
     frequencies, pairs = down.shape[1], height // 2 + 1

@@ -50,9 +50,7 @@ def network_inputs(images: Images, distortions: Distortions, out: Floats) -> Non
         for index in range(start, stop):
             _find_taps(distortions.boxes[index], distortions.flips[index], firsts, counts, weights)
             _resize(rows[index], channels, firsts, counts, weights, columns, strips)
-            _jitter(
-                strips, size, distortions.order[index], distortions.factors[index], distortions.greys[index]
-            )
+            _jitter(strips, size, distortions.order[index], distortions.factors[index], distortions.greys[index])
             _normalise(strips, columns[0], out_rows[index])
 
     for_ranges(count, work)
@@ -110,7 +108,7 @@ def _resize(
 @kernel
 def _jitter(strips: Floats, size: int, order: Ints, factors: Floats, to_grey: int) -> None:
     for operation in order:
-        factor = factors[operation]
+        factor = float(factors[operation])
         if operation == HUE and factor != 0:
             _turn_hue(strips, size, factor)
         elif operation == BRIGHTNESS and factor != 1:
@@ -120,7 +118,7 @@ def _jitter(strips: Floats, size: int, order: Ints, factors: Floats, to_grey: in
         elif operation == SATURATION and factor != 1:
             _blend(strips, size, factor, 1 - factor, 0.0)
     if to_grey:
-        _blend(strips, size, np.float32(0), 1.0, 0.0)
+        _blend(strips, size, 0.0, 1.0, 0.0)
 
 
 @kernel
@@ -194,11 +192,7 @@ def _grey(r: Vector, g: Vector, b: Vector) -> Vector:
 
 @inline
 def _get_colour(strips: Floats, strip: int, x: int) -> tuple[Vector, Vector, Vector]:
-    return (
-        load(strips, (strip, 3 * x, 0)),
-        load(strips, (strip, 3 * x + 1, 0)),
-        load(strips, (strip, 3 * x + 2, 0)),
-    )
+    return (load(strips, (strip, 3 * x, 0)), load(strips, (strip, 3 * x + 1, 0)), load(strips, (strip, 3 * x + 2, 0)))
 
 
 @inline

@@ -17,7 +17,7 @@ def padded_rows(images: NDArray[Any]) -> NDArray[Any]:
     rows = images.reshape(count, height, width * channels)
     if padding := -rows.shape[2] % ROW_MULTIPLE:
         rows = np.pad(rows, ((0, 0), (0, 0), (0, padding)))
-    return np.require(rows, requirements="CW")
+    return np.require(rows, requirements=["C", "W"])
 
 
 def row_length(width: int, channels: int = 3) -> int:

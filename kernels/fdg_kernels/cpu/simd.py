@@ -50,14 +50,14 @@ def aligned_zeros(*shape: int) -> Floats:
     return memory[start : start + size].reshape(shape)
 
 
-class _VectorType(types.Type):  # type: ignore[misc]
+class _VectorType(types.Type):
     pass
 
 
 _vector = _VectorType("fdg_float32x16")
 
 
-@register_model(_VectorType)  # type: ignore[untyped-decorator]
+@register_model(_VectorType)
 class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, vector_type: Any) -> None:
         super().__init__(manager, vector_type, _FLOATS)
@@ -176,17 +176,13 @@ def transpose(_: Any, tile: Any) -> Any:
     """Transposes a contiguous (16, 16) array of floats in place, by four rounds of interleaving."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        start = builder.bitcast(
-            context.make_array(tile)(context, builder, values[0]).data, _FLOATS.as_pointer()
-        )
+        start = builder.bitcast(context.make_array(tile)(context, builder, values[0]).data, _FLOATS.as_pointer())
         addresses = [builder.gep(start, [ir.IntType(32)(row)]) for row in range(LANES)]
         rows = [builder.load(address, align=4) for address in addresses]
         half = LANES // 2
         zips = [_INTS([first + lane // 2 + lane % 2 * LANES for lane in range(LANES)]) for first in (0, half)]
         for _ in range(4):
-            rows = [
-                builder.shuffle_vector(rows[i], rows[i + half], lanes) for i in range(half) for lanes in zips
-            ]
+            rows = [builder.shuffle_vector(rows[i], rows[i + half], lanes) for i in range(half) for lanes in zips]
         for address, row in zip(addresses, rows, strict=True):
             builder.store(row, address, align=4)
 

@@ -83,11 +83,7 @@ def _down(
             for part in range(4):
                 transpose(tiles[part])
                 for lane in range(LANES):
-                    store(
-                        half,
-                        (strip, left + part // 2 * LANES + lane, part % 2, 0),
-                        load(tiles, (part, lane, 0)),
-                    )
+                    store(half, (strip, left + part // 2 * LANES + lane, part % 2, 0), load(tiles, (part, lane, 0)))
 
 
 @kernel
@@ -116,19 +112,13 @@ def _scale_across(
 
 
 @kernel
-def _up(
-    half: Floats, out: Images, radices: Ints, roots: Floats, places: Ints, lines: Floats, tiles: Floats
-) -> None:
+def _up(half: Floats, out: Images, radices: Ints, roots: Floats, places: Ints, lines: Floats, tiles: Floats) -> None:
     height, line = len(out), lines[0]
     for left in range(0, out.shape[1], 2 * LANES):
         for strip in range(len(half)):
             for part in range(4):
                 for lane in range(LANES):
-                    store(
-                        tiles,
-                        (part, lane, 0),
-                        load(half, (strip, left + part // 2 * LANES + lane, part % 2, 0)),
-                    )
+                    store(tiles, (part, lane, 0), load(half, (strip, left + part // 2 * LANES + lane, part % 2, 0)))
                 transpose(tiles[part])
             for lane in range(min(LANES, height // 2 + 1 - strip * LANES)):
                 u = strip * LANES + lane

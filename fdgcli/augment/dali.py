@@ -1,0 +1,127 @@
+"""Decodes and resizes in DALI: one graph, `mixed` on a GPU and `cpu` without.
+
+DALI misreads some files silently, so it gets plain JPEG and PNG files only. Pillow turns every other file
+into a BMP first, which makes odd files come out the same under both decoders.
+"""
+
+import io
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from nvidia import dali
+from PIL import ExifTags, Image
+
+from ..data.images import END_OF_JPEG, UnreadableImage, load_image, open_image
+from .decoders import Decoded
+
+_MOST_IMAGES = 256
+_MOST_PIXELS = 100_000_000  # in a batch: 300 MB once decoded
+
+
+class _Sample(NamedTuple):
+    place: int
+    pixels: int
+    bitmap: bytes | None  # None for a file that DALI reads itself
+
+
+def build_pipeline(size: int, workers: int, device: str, device_id: int | None) -> Any:
+    pipeline = dali.Pipeline(_MOST_IMAGES, workers, device_id, prefetch_queue_depth=1, exec_dynamic=True)
+    with pipeline:
+        encoded = dali.fn.external_source(name="encoded", dtype=dali.types.UINT8, ndim=1)
+        images = dali.fn.decoders.image(encoded, device=device, output_type=dali.types.RGB, jpeg_fancy_upsampling=True)
+        pipeline.set_outputs(
+            dali.fn.resize(images, size=[size, size], interp_type=dali.types.INTERP_LINEAR, antialias=True)
+        )
+    return pipeline
+
+
+class DaliDecoder:
+    def __init__(self, size: int, workers: int, on_gpu: bool) -> None:
+        self._size, self._workers = size, workers
+        self._arrays: Any = np
+        if on_gpu:
+            import cupy
+
+            self._arrays = cupy
+        self._placement = ("mixed", 0) if on_gpu else ("cpu", None)
+        self._pipeline = build_pipeline(size, workers, *self._placement)
+        self._pipeline.build()
+
+    def __call__(self, paths: Sequence[Path]) -> Decoded:
+        failures: dict[int, str] = {}
+
+        def inspect(place: int) -> _Sample | None:
+            try:
+                pixels = _plain_pixels(paths[place])
+                return _Sample(place, pixels, None if pixels else self._bitmap(paths[place]))
+            except UnreadableImage as reason:
+                failures[place] = str(reason)
+                return None
+
+        with ThreadPoolExecutor(self._workers) as pool:
+            samples = [sample for sample in pool.map(inspect, range(len(paths))) if sample]
+        parts = [part for batch in _batches(samples) for part in self._decode(batch, paths, failures)]
+        if not parts:
+            return Decoded(np.empty((0, self._size, self._size, 3), np.uint8), failures)
+        return Decoded(parts[0] if len(parts) == 1 else self._arrays.concatenate(parts), failures)
+
+    def _decode(self, batch: list[_Sample], paths: Sequence[Path], failures: dict[int, str]) -> Iterator[Any]:
+        """One bad file loses DALI its whole batch, without a name. Halving finds it, and keeps the rest."""
+        encoded = [np.frombuffer(sample.bitmap or paths[sample.place].read_bytes(), np.uint8) for sample in batch]
+        try:
+            (images,) = self._pipeline.run(encoded=encoded)
+        except RuntimeError:
+            if len(batch) == 1 and batch[0].bitmap:
+                raise  # No file is at fault.
+            self._pipeline = build_pipeline(self._size, self._workers, *self._placement)
+        else:
+            yield images.as_array() if self._arrays is np else self._arrays.from_dlpack(images.as_tensor())
+            return
+        if len(batch) > 1:
+            yield from self._decode(batch[: len(batch) // 2], paths, failures)
+            yield from self._decode(batch[len(batch) // 2 :], paths, failures)
+            return
+        try:
+            bitmap = self._bitmap(paths[batch[0].place])
+        except UnreadableImage as reason:
+            failures[batch[0].place] = str(reason)
+        else:
+            yield from self._decode([batch[0]._replace(bitmap=bitmap)], paths, failures)
+
+    def _bitmap(self, path: Path) -> bytes:
+        out = io.BytesIO()
+        Image.fromarray(load_image(path, self._size)).save(out, "BMP")
+        return out.getvalue()
+
+
+def _plain_pixels(path: Path) -> int:
+    """The number of pixels of a file that DALI reads rightly, or 0."""
+    with open_image(path) as image:
+        if image.format not in ("JPEG", "PNG") or image.mode not in ("RGB", "L") or image.has_transparency_data:
+            return 0
+        # PNG's own getexif decodes the whole picture. This reads what the header held.
+        try:
+            is_turned = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1) != 1
+        except Exception:  # Pillow gets to say what is wrong with it.
+            return 0
+        pixels, ending = (image.width * image.height, END_OF_JPEG if image.format == "JPEG" else b"IEND\xaeB`\x82")
+    with path.open("rb") as file:
+        file.seek(-len(ending), io.SEEK_END)
+        is_whole = file.read() == ending
+    return pixels if is_whole and not is_turned and pixels <= _MOST_PIXELS else 0
+
+
+def _batches(samples: list[_Sample]) -> Iterator[list[_Sample]]:
+    batch: list[_Sample] = []
+    pixels = 0
+    for sample in samples:
+        if batch and (len(batch) == _MOST_IMAGES or pixels + sample.pixels > _MOST_PIXELS):
+            yield batch
+            batch, pixels = [], 0
+        batch.append(sample)
+        pixels += sample.pixels
+    if batch:
+        yield batch

@@ -1,0 +1,60 @@
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from .common import fdg_command
+
+if TYPE_CHECKING:
+    from .terminal import Terminal
+
+
+@fdg_command("datasets")
+@click.option("--verify", is_flag=True, help="Check every stored image against its hash.")
+def command(terminal: "Terminal", verify: bool) -> dict[str, Any]:
+    """List the datasets that are known, and those that are prepared."""
+    from rich.filesize import decimal
+
+    from ..data.manifest import Manifest, prepared, shard_name
+    from ..spec import catalog
+
+    known = [
+        {"name": name, "images": sum(domain.images for domain in entry.domains.values())}
+        | {"classes": entry.class_count, "domains": list(entry.domains)}
+        for name, entry in catalog.datasets().items()
+    ]
+    rows = [
+        (name, ", ".join(entry.domains), f"{row['images']:,}", entry.class_count)
+        for (name, entry), row in zip(catalog.datasets().items(), known, strict=True)
+    ]
+    terminal.table("Known, with their published counts", ("Name", "Domains", "Images", "Classes"), rows, labels=2)
+
+    shards = terminal.workspace.shards
+    manifests = {name: Manifest.read(shards / name) for name in prepared(terminal.workspace)}
+    if manifests:
+        header = ("Name", "Stored", "Images", "Domains", "Classes", "Pixels", "On disk")
+        listed = [
+            (name, ", ".join(m.arrays), f"{m.images:,}", len(m.domains), len(m.classes), m.size, decimal(m.bytes))
+            for name, m in manifests.items()
+        ]
+        terminal.table(f"Prepared in {shards}", header, listed, labels=2)
+    else:
+        terminal.result(f"Nothing is prepared in {shards}.")
+
+    damage = [
+        f"Shard {path} is missing. Repeat fdg augment to write it again."
+        for name, manifest in manifests.items()
+        for chunk in manifest.chunks
+        for array in chunk.files
+        if not verify and not (path := shards / name / shard_name(array, chunk.key)).exists()
+    ]
+    if verify:
+        from ..data.shards import find_damage
+
+        damage = [str(fault) for name in manifests for fault in find_damage(shards / name)]
+    if damage:
+        terminal.failure = "\n".join(damage)
+    elif verify and manifests:
+        terminal.result("Every shard matches its hashes.")
+    fields = ("images", "counts", "classes", "arrays", "size", "bytes", "split", "skipped", "fingerprint")
+    ready = [{"name": name} | {field: getattr(m, field) for field in fields} for name, m in manifests.items()]
+    return {"known": known, "prepared": ready, "damage": damage}

@@ -1,0 +1,54 @@
+from typing import TYPE_CHECKING, Any
+
+from .common import device_option, fdg_command
+from .train import train_with_progress
+
+if TYPE_CHECKING:
+    from .terminal import Terminal
+
+_METHODS = ("erm", "highpass+tail")
+
+
+@fdg_command("demo")
+@device_option
+def command(terminal: "Terminal", device: str) -> dict[str, Any]:
+    """Run augment, train and eval on a small built-in set of digits, with no download."""
+    from .. import demo_set
+    from ..augment.engines import choose_engines
+    from ..augment.filters import requested_arrays
+    from ..augment.job import augment
+    from ..augment.request import Request
+    from ..data.shards import Shards
+    from ..evaluate.scores import score
+    from ..evaluate.trained import Trained
+    from ..hardware import Hardware
+    from ..spec.resolve import resolve
+    from ..spec.runs import RunSpec
+    from ..spec.workspace import UserConfig
+    from ..train.run import Trainer
+
+    workspace, hardware = terminal.workspace, Hardware.choose(device)
+    terminal.notice("1. augment: a demo set of written and printed digits, plain and on photos.")
+    source = workspace.root / "sources" / "demo"
+    demo_set.write_demo_set(source)
+    request = Request.make(workspace, str(source), size=demo_set.SIZE)
+    with terminal.progress("demo", "images") as update:
+        manifest = augment(request, requested_arrays(5, ()), choose_engines("cpu", "cpu"), update)
+
+    terminal.notice(f"2. train: the digits network on three domains, on {hardware.describe()} in {hardware.precision}.")
+    trainer, runs = Trainer(workspace, Shards(request.folder), hardware), []
+    for method in _METHODS:
+        choices = {"backbone": "digits", "recipe": "demo", "method": method, "target": demo_set.TARGET}
+        recipe, settings = resolve("demo", choices, UserConfig())
+        spec = RunSpec(dataset="demo", recipe=recipe, fingerprint=manifest.fingerprint, settings=settings)
+        runs.append(train_with_progress(terminal, trainer, spec))
+
+    terminal.notice("3. eval: reload each run, and score it on the unseen domain.")
+    scores = [score(Trained.load(run.path, hardware.device).on_own_data(workspace)) for run in runs]
+    rows = [
+        (method, f"{s.val_accuracy:.1f}", f"{s.target_accuracy:.1f}")
+        for method, s in zip(_METHODS, scores, strict=True)
+    ]
+    terminal.notice(f"The runs are in {workspace.runs}. To see more, try: fdg eval RUN --report report.html")
+    terminal.table("Demo set: one seed, from scratch", ("Method", "Validation %", f"{demo_set.TARGET} %"), rows)
+    return {"runs": [run.summary() for run in runs]}

@@ -1,0 +1,33 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from .common import NEW_FILE, OLD_FOLDER, fdg_command
+
+if TYPE_CHECKING:
+    from .terminal import Terminal
+
+
+@fdg_command("export")
+@click.argument("run", type=OLD_FOLDER)
+@click.option("--output", "-o", type=NEW_FILE, help="The file to write.  [default: RUN/model.onnx]")
+def command(terminal: "Terminal", run: Path, output: Path | None) -> dict[str, Any]:
+    """Write a run's network as ONNX, with its class names and preprocessing."""
+    import torch
+
+    from ..evaluate.export import export_onnx, preprocessing
+    from ..evaluate.trained import Trained
+
+    trained, path = Trained.load(run, torch.device("cpu")), output or run / "model.onnx"
+    export_onnx(trained, path)
+    size = trained.network.image_size
+    terminal.result(
+        f"Wrote {path}: images (batch, 3, {size}, {size}) to logits (batch, {len(trained.network.classes)})."
+    )
+    return {
+        "run": str(trained.folder.path),
+        "file": str(path),
+        "classes": trained.network.classes,
+        "preprocessing": preprocessing(trained),
+    }

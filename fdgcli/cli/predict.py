@@ -1,0 +1,45 @@
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from .common import NEW_FILE, OLD_FOLDER, OLD_PATH, POSITIVE, device_option, fdg_command
+
+if TYPE_CHECKING:
+    from .terminal import Terminal
+
+
+@fdg_command("predict")
+@click.argument("run", type=OLD_FOLDER)
+@click.argument("images", nargs=-1, required=True, type=OLD_PATH)
+@click.option("--top", type=POSITIVE, default=3, show_default=True, help="How many classes for each image.")
+@click.option("--output", "-o", type=NEW_FILE, help="Write the CSV here, in place of printing it.")
+@device_option
+def command(
+    terminal: "Terminal", run: Path, images: tuple[Path, ...], top: int, output: Path | None, device: str
+) -> dict[str, Any]:
+    """Give the top classes of image files, or of the images in folders, as CSV."""
+    from ..evaluate.classify import classify, expand
+    from ..evaluate.trained import Trained
+    from ..files import write_text
+    from ..hardware import choose_device
+    from ..text import to_csv
+
+    trained = Trained.load(run, choose_device(device))
+    if output:
+        output.parent.mkdir(parents=True, exist_ok=True)
+    answers = list(classify(trained, expand(images), top))
+    ranks = range(1, min(top, len(trained.network.classes)) + 1)
+    rows: list[list[object]] = [["path", *(f"{name}_{rank}" for rank in ranks for name in ("class", "probability"))]]
+    for answer in (answer for answer in answers if not answer.error):
+        pairs = zip(answer.classes, answer.probabilities, strict=True)
+        rows.append([answer.path, *(cell for name, probability in pairs for cell in (name, f"{probability:.6f}"))])
+    if output:
+        write_text(output, to_csv(rows))
+        terminal.notice(f"Wrote {len(rows) - 1:,} predictions to {output}.")
+    else:
+        click.echo(to_csv(rows).encode(errors="backslashreplace").decode(), nl=False)
+    if unreadable := [f"{answer.path} cannot be read: {answer.error}" for answer in answers if answer.error]:
+        terminal.failure = "\n".join(unreadable)
+    return {"run": str(trained.folder.path), "predictions": [asdict(answer) for answer in answers]}

@@ -1,0 +1,1 @@
+"""Scores, analyses and uses of a trained run."""

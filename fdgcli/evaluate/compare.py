@@ -1,0 +1,173 @@
+"""Several runs side by side: their scores and analyses, as data and as figures."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import matplotlib
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+from torch.nn import functional
+
+from fdg_kernels.definitions import Images, Ints
+
+from .. import figures
+from ..errors import FdgError
+from ..scoring import LabelledImages, to_inputs
+from ..spec.resolve import describe
+from . import analyses
+from .cost import cost
+from .scores import Scores, score
+from .trained import Subject
+
+log = logging.getLogger(__name__)
+
+_CAM_ROWS = 6
+
+
+@dataclass
+class Comparison:
+    subjects: dict[str, Subject]  # by a short label
+    scores: dict[str, Scores]
+    analyses: dict[str, dict[str, Any]] = field(default_factory=dict)  # by analysis, then label
+
+    @classmethod
+    def of(cls, subjects: Sequence[Subject]) -> "Comparison":
+        labelled = dict(zip(_labels(subjects), subjects, strict=True))
+        return cls(labelled, {label: score(subject) for label, subject in labelled.items()})
+
+    def analyse(self, name: str, samples: int) -> None:
+        """An analysis that does not apply to these runs is skipped, with a warning."""
+        measures: dict[str, Callable[[Subject], Any]] = {
+            "frequency": lambda subject: analyses.frequency_curves(subject, samples),
+            "gap": analyses.domain_gap,
+            "gradcam": self._grad_cam,
+            "spectrum": lambda subject: analyses.feature_spectra(subject, samples),
+            "cost": lambda subject: cost(subject.run.network),
+        }
+        try:
+            self.analyses[name] = {label: measures[name](subject) for label, subject in self.subjects.items()}
+        except FdgError as error:
+            log.warning("No %s analysis: %s", name, error)
+
+    def as_json(self) -> list[dict[str, Any]]:
+        return [
+            subject.run.folder.summary()
+            | {"label": label, **asdict(self.scores[label])}
+            | {
+                "target_accuracies": {
+                    n: s.accuracy for n, s in self.scores[label].by_domain.items() if s.role != "source"
+                }
+            }
+            | {name: by_label[label] for name, by_label in self.analyses.items()}
+            for label, subject in self.subjects.items()
+        ]
+
+    def score_tables(self) -> dict[str, tuple[list[str], list[list[str]]]]:
+        """Headers and rows, with one column for each run."""
+        scores, header = list(self.scores.values()), list(self.scores)
+        domains = [
+            [
+                name,
+                *(
+                    f"{s.by_domain[name].accuracy:.2f} ({s.by_domain[name].role})" if name in s.by_domain else ""
+                    for s in scores
+                ),
+            ]
+            for name in dict.fromkeys(name for s in scores for name in s.by_domain)
+        ]
+        domains += [
+            ["Source validation", *(f"{s.val_accuracy:.2f}" for s in scores)],
+            ["Target", *(f"{s.target_accuracy:.2f}" for s in scores)],
+            ["Worst domain", *(s.worst_domain for s in scores)],
+        ]
+        classes = [
+            [name, *(f"{s.by_class[name]:.2f}" if name in s.by_class else "" for s in scores)]
+            for name in sorted({name for s in scores for name in s.by_class})
+        ]
+        return {
+            "Accuracy by domain, in percent (sources on their validation part)": (["Domain", *header], domains),
+            "Accuracy on the target by class, in percent": (["Class", *header], classes),
+        }
+
+    def draw(self) -> dict[str, Figure]:
+        metrics = {label: subject.run.folder.metrics() for label, subject in self.subjects.items()}
+        drawn = {
+            key: figures.line_chart(
+                {title: {label: [(m["epoch"], m[key]) for m in lines] for label, lines in metrics.items()}},
+                "Epoch",
+                unit,
+            )
+            for key, title, unit in (
+                ("train_loss", "Training loss", "Cross-entropy"),
+                ("val_accuracy", "Source validation", "Accuracy (%)"),
+            )
+        }
+        for place, (label, scores) in enumerate(self.scores.items(), 1):
+            drawn[f"confusion_{place}"] = figures.confusion_chart({label: scores.confusion}, scores.confusion_classes)
+        return drawn | {name: self._figure(name, found) for name, found in self.analyses.items()}
+
+    def _figure(self, name: str, found: dict[str, Any]) -> Figure:
+        if name == "frequency":
+            panels = {
+                title: {label: curves[key] for label, curves in found.items()}
+                for key, title in (("low_pass", "Low-pass"), ("high_pass", "High-pass"))
+            }
+            return figures.line_chart(panels, "Filter size", "Target accuracy (%)")
+        if name == "spectrum":
+            return figures.line_chart(found, "Frequency (π)", "Relative log amplitude")
+        if name == "gap":
+            return figures.bar_chart({"Gap between domains (× 100)": found})
+        if name == "cost":
+            units = (
+                ("parameters", "Parameters (millions)", 1e6),
+                ("flops", "Multiply-adds (billions)", 1e9),
+                ("images_per_second", "Images per second", 1),
+            )
+            return figures.bar_chart(
+                {title: {label: row[key] / unit for label, row in found.items()} for key, title, unit in units}
+            )
+        images, rows = self._cam_rows()
+        pixels = images.read(rows)
+        columns = {"image": list(pixels)}
+        columns |= {
+            label: [_overlay(picture, cam["heat"]) for picture, cam in zip(pixels, cams, strict=True)]
+            for label, cams in found.items()
+        }
+        return figures.picture_sheet(columns, [images.class_names[label][:20] for label in images.labels[rows]])
+
+    def _cam_rows(self) -> tuple[LabelledImages, Ints]:
+        """Every run is shown on the first run's images, so that a row of the sheet compares like with like."""
+        first = next(iter(self.subjects.values()))
+        return first.images, first.sample(first.target, _CAM_ROWS)
+
+    def _grad_cam(self, subject: Subject) -> list[dict[str, Any]]:
+        network, (images, rows) = subject.run.network, self._cam_rows()
+        guesses, heat = analyses.grad_cam(
+            network, to_inputs(images.read(rows), network.image_size, next(network.parameters()).device)
+        )
+        return [
+            {"path": images.paths[row], "predicted": network.classes[guess], "heat": own}
+            for row, guess, own in zip(rows, guesses.tolist(), heat.tolist(), strict=True)
+        ]
+
+
+def _overlay(picture: Images, heat: list[list[float]]) -> Images:
+    enlarged = functional.interpolate(torch.tensor([[heat]]), picture.shape[:2], mode="bilinear")[0, 0].numpy()
+    return np.asarray(0.5 * picture + 127.5 * matplotlib.colormaps["turbo"](enlarged)[..., :3], np.uint8)
+
+
+def _labels(subjects: Sequence[Subject]) -> list[str]:
+    """The method, and whatever else tells the runs apart."""
+    specs = [subject.run.spec for subject in subjects]
+    settings = [{"dataset": spec.dataset} | spec.settings.in_effect() for spec in specs]
+    shared = [key for key in settings[0] if key != "method" and all(key in own for own in settings)]
+    differing = [key for key in shared if any(own[key] != settings[0][key] for own in settings)][:3]
+    labels = [
+        f"{own['method']} {describe({key: own[key] for key in differing})}".strip()
+        + " (from scratch)" * (not spec.settings.pretrained)
+        for spec, own in zip(specs, settings, strict=True)
+    ]
+    return [label if labels.count(label) == 1 else f"{label} #{place}" for place, label in enumerate(labels, 1)]

@@ -1,0 +1,59 @@
+"""What a network costs: parameters, multiply-adds and measured speed."""
+
+import time
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+
+from ..models.gfnet import GlobalFilter
+from ..models.network import Network
+
+_BATCH = 32
+_SECONDS = 1.0
+
+
+def cost(network: Network) -> dict[str, float]:
+    return {
+        "parameters": sum(parameter.numel() for parameter in network.parameters()),
+        "flops": multiply_adds(network),
+        "images_per_second": images_per_second(network),
+    }
+
+
+def multiply_adds(network: Network) -> int:
+    """Of convolutions, linear layers and attention, for one image. As is usual, Fourier transforms are left out."""
+    counter, in_filters = FlopCounterMode(display=False), 0
+
+    def enter(*_: object) -> None:
+        nonlocal in_filters
+        in_filters -= counter.get_total_flops()
+
+    def leave(*_: object) -> None:
+        nonlocal in_filters
+        in_filters += counter.get_total_flops()
+
+    filters = [module for module in network.modules() if isinstance(module, GlobalFilter)]
+    hooks = [hook for f in filters for hook in (f.register_forward_pre_hook(enter), f.register_forward_hook(leave))]
+    with torch.enable_grad(), counter, sdpa_kernel(SDPBackend.MATH):  # The counter misses fused attention on a CPU.
+        network.eval()(_blank(network, 1))
+    for hook in hooks:
+        hook.remove()
+    return (counter.get_total_flops() - in_filters) // 2
+
+
+@torch.no_grad()
+def images_per_second(network: Network) -> float:
+    """Inference in float32, on the network's device, after one batch of warm-up."""
+    inputs = _blank(network, _BATCH)
+    network.eval()(inputs).cpu()
+    start, batches = time.perf_counter(), 0
+    while (elapsed := time.perf_counter() - start) < _SECONDS or not batches:
+        network(inputs).cpu()
+        batches += 1
+    return batches * _BATCH / elapsed
+
+
+def _blank(network: Network, count: int) -> torch.Tensor:
+    size = network.image_size
+    return torch.zeros(count, size, size, 3, device=next(network.parameters()).device).permute(0, 3, 1, 2)

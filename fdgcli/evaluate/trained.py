@@ -1,0 +1,85 @@
+"""A finished run, loaded again, and the images to examine it on."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+
+from fdg_kernels.definitions import Ints
+
+from ..data.manifest import Manifest, prepared
+from ..data.shards import Shards
+from ..data.splits import split_for
+from ..errors import FdgError
+from ..models.backbones import blank_backbone
+from ..models.checkpoints import read_state, require_fit
+from ..models.network import Network
+from ..scoring import LabelledImages, Predictions, predict
+from ..spec.runs import Result, RunFolder, RunSpec
+from ..spec.workspace import Workspace
+from .image_files import ImageFiles
+
+
+def load_model(run: str | os.PathLike[str], device: str | torch.device = "cpu") -> Network:
+    """A run's selected network, in evaluation mode. It needs no download and no shards.
+
+    It takes ImageNet-normalised (B, 3, `image_size`, `image_size`), and gives a logit for each of `classes`.
+    """
+    return Trained.load(Path(run), torch.device(device)).network
+
+
+@dataclass(frozen=True)
+class Trained:
+    folder: RunFolder
+    spec: RunSpec
+    result: Result
+    network: Network
+
+    @classmethod
+    def load(cls, path: Path, device: torch.device) -> Self:
+        folder = RunFolder(path.absolute())
+        spec, result = folder.spec(), folder.result()
+        with torch.random.fork_rng(devices=[]):
+            network = Network(blank_backbone(spec.settings, len(result.classes)), spec.settings, result.classes)
+        state = read_state(folder.weights_file)
+        require_fit(state, network.state_dict(), folder.weights_file, "the run's settings")
+        network.load_state_dict(state)
+        return cls(folder, spec, result, network.to_device(device).eval())
+
+    def on_own_data(self, workspace: Workspace) -> "Subject":
+        """Finds the run's data by its fingerprint, in the run's own workspace or in the one given."""
+        for place in (Workspace(self.folder.path.resolve().parent.parent), workspace):
+            for name in prepared(place):
+                if Manifest.read(place.shards / name).fingerprint == self.spec.fingerprint:
+                    shards = Shards(place.shards / name)
+                    split = split_for(shards, self.spec.settings)
+                    return Subject(self, shards, split.target, split.validation)
+        raise FdgError(
+            f"The data that {self.folder.path.name} was trained on ({self.spec.dataset}, fingerprint "
+            f"{self.spec.fingerprint}) has changed, or is not in the workspace. "
+            "Prepare it again, or score on --data PATH."
+        )
+
+    def on_files(self, source: Path) -> "Subject":
+        files = ImageFiles(source, self.result.stored_size, self.result.classes)
+        return Subject(self, files, np.arange(len(files.paths)), np.arange(0))
+
+
+@dataclass(frozen=True)
+class Subject:
+    run: Trained
+    images: LabelledImages
+    target: Ints
+    validation: Ints  # of the sources; empty for other data than the run's own
+
+    @cached_property
+    def on_target(self) -> Predictions:
+        return predict(self.run.network, self.images, self.target)
+
+    def sample(self, rows: Ints, most: int) -> Ints:
+        """Evenly spaced rows. They are in order of domain and class, so this is a stratified sample."""
+        return rows[np.linspace(0, len(rows) - 1, min(most, len(rows))).round().astype(np.int64)]

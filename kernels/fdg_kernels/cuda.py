@@ -1,0 +1,187 @@
+"""The CUDA backend, for CuPy arrays. Work is queued on the current stream.
+
+CuPy caches one cuFFT plan for each shape. Batches are padded to a few sizes, so that the plans are reused.
+"""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+import cupy
+import numpy as np
+from cupyx.scipy import fft
+from scipy.fft import next_fast_len
+
+from .definitions import Floats, gaussian_taps, reflected, thin_form
+
+DeviceArray = Any
+Form = Callable[[DeviceArray, tuple[float, ...], DeviceArray], None]
+
+SOURCE = Path(__file__).with_suffix(".cu")
+
+_BLOCK = 256
+_THIN_ROWS = 4
+_BATCH_STEP, _MOST_IMAGES = 16, 64
+# Float planes, two spectra, the inverse's output, and cuFFT's work areas.
+_BYTES_PER_PIXEL = 3 * 4 * 8
+# The two forms can differ by a grey level, so a near tie must not choose by chance.
+_CLEAR_WIN = 0.8
+
+
+def highpass(images: DeviceArray, radii: tuple[float, ...], form: Form | None = None) -> DeviceArray:
+    images = cupy.ascontiguousarray(images)
+    out = cupy.empty((len(radii), *images.shape), np.uint8)
+    for part in _parts(*images.shape[:3]):
+        (form or faster_form(*images.shape[1:3], radii))(images[part], radii, out[:, part])
+    return out
+
+
+def scale_spectrum(images: DeviceArray, alpha: Floats, beta: Floats) -> DeviceArray:
+    images = cupy.ascontiguousarray(images)
+    count, height, width, _ = images.shape
+    out = cupy.empty(images.shape, np.uint8)
+    alphas, betas = cupy.asarray(alpha), cupy.asarray(beta)
+    for part in _parts(count, height, width):
+        spectra = fft.rfft2(_planes(images[part]))
+        scaled = cupy.zeros(spectra.shape, np.complex64)
+        used = 3 * len(out[part]) * spectra[0].size
+        _launch("scale_polar", used, spectra, scaled, alphas[part], betas[part], height, width)
+        _launch("to_images", out[part].size // 3, _inverse(scaled, height, width), out[part], height * width, 0)
+    return out
+
+
+def gaussian_highpass(images: DeviceArray, kernel_size: int) -> DeviceArray:
+    images = cupy.ascontiguousarray(images)
+    count, height, width, _ = images.shape
+    out = cupy.empty((count, height, width, 1), np.uint8)
+    (rows, row_gains), (columns, column_gains) = (_blur_axis(side, kernel_size, _device()) for side in (height, width))
+    long = (len(rows), len(columns))
+    for part in _parts(count, *long):
+        grey = _padded_batch(len(out[part]), *long)
+        _launch("extend_grey", len(out[part]) * grey[0].size, images[part], grey, rows, columns, height, width, *long)
+        spectra = fft.rfft2(grey)
+        _launch("remove_blur", spectra.size, spectra, row_gains, column_gains, *long)
+        _launch(
+            "crop_magnitude",
+            out[part].size,
+            _inverse(spectra, *long),
+            out[part],
+            height,
+            width,
+            *long,
+            kernel_size // 2,
+        )
+    return out
+
+
+def fft_form(images: DeviceArray, radii: tuple[float, ...], out: DeviceArray) -> None:
+    """One forward transform, and an inverse for each level."""
+    count, height, width, _ = images.shape
+    spectra = fft.rfft2(_planes(images))
+    kept = cupy.empty(spectra.shape, np.complex64)
+    for level, radius in enumerate(radii):
+        _launch("remove_disc", spectra.size, spectra, kept, height, width, math.ceil(radius**2))
+        _launch("to_images", count * height * width, _inverse(kept, height, width), out[level], height * width, 1)
+
+
+def thin_matrix_form(images: DeviceArray, radii: tuple[float, ...], out: DeviceArray) -> None:
+    """Projects on the few sines and cosines that the largest disc holds, and subtracts."""
+    count, height, width, _ = images.shape
+    vertical, horizontal, masks, depths = _thin_form(height, width, radii, _device())
+    across = _planes(images).reshape(-1, width) @ horizontal.T
+    coefficients = vertical @ across.reshape(-1, height, len(horizontal))
+    lines = ((coefficients * masks[:, None]).reshape(-1, len(horizontal)) @ horizontal).reshape(len(radii), -1)
+    threads = count * math.ceil(height / _THIN_ROWS) * width * 3
+    for level, depth in enumerate(depths):
+        _launch(
+            "subtract_thin", threads, images, lines[level], vertical, out[level], height, width, len(vertical), depth
+        )
+
+
+@cache
+def faster_form(height: int, width: int, radii: tuple[float, ...]) -> Form:
+    """Times both forms once, on this card and at this size."""
+    images = cupy.zeros((_batch_limit(height, width), height, width, 3), np.uint8)
+    out = cupy.empty((len(radii), *images.shape), np.uint8)
+
+    def seconds(form: Form) -> float:
+        cupy.cuda.get_current_stream().synchronize()
+        start = time.perf_counter()
+        form(images, radii, out)
+        cupy.cuda.get_current_stream().synchronize()
+        return time.perf_counter() - start
+
+    by_fft, by_matrix = (min(seconds(form) for _ in range(4)) for form in (fft_form, thin_matrix_form))
+    return fft_form if by_fft < _CLEAR_WIN * by_matrix else thin_matrix_form
+
+
+def _batch_limit(height: int, width: int) -> int:
+    """How many images fit half the free memory, and the kernels' 32-bit indices."""
+    free = cupy.cuda.Device().mem_info[0] + cupy.get_default_memory_pool().free_bytes()
+    fitting = min(free // 2, 2**31) // (_BYTES_PER_PIXEL * height * width)
+    return int(max(1, min(_MOST_IMAGES, fitting - fitting % _BATCH_STEP or fitting)))
+
+
+def _parts(count: int, height: int, width: int) -> Iterator[slice]:
+    limit = _batch_limit(height, width)
+    return (slice(start, start + limit) for start in range(0, count, limit))
+
+
+def _padded_batch(count: int, *shape: int) -> DeviceArray:
+    rows = count if count < _BATCH_STEP else math.ceil(count / _BATCH_STEP) * _BATCH_STEP
+    batch = cupy.empty((rows, *shape), np.float32)
+    batch[count:] = 0
+    return batch
+
+
+def _planes(images: DeviceArray) -> DeviceArray:
+    count, height, width, _ = images.shape
+    planes = _padded_batch(count, 3, height, width)
+    _launch("to_planes", count * height * width, images, planes, height * width)
+    return planes.reshape(-1, height, width)
+
+
+def _inverse(spectra: DeviceArray, height: int, width: int) -> DeviceArray:
+    """The kernels fold in the 1 / (H W), and no spectrum is needed again, which saves CuPy two passes."""
+    return cupy.ascontiguousarray(fft.irfft2(spectra, (height, width), norm="forward", overwrite_x=True))
+
+
+def _launch(name: str, threads: int, *arguments: DeviceArray | int) -> None:
+    """CuPy checks neither strides nor types, and would pass a Python int as 64 bits."""
+    if not all(isinstance(argument, int) or argument.flags.c_contiguous for argument in arguments):
+        raise ValueError(f"{name} needs contiguous arrays")
+    values = tuple(np.int32(argument) if isinstance(argument, int) else argument for argument in (threads, *arguments))
+    _module().get_function(name)((math.ceil(threads / _BLOCK),), (_BLOCK,), values)
+
+
+def _device() -> int:
+    return int(cupy.cuda.Device().id)
+
+
+@cache
+def _module() -> Any:
+    return cupy.RawModule(code=SOURCE.read_text())
+
+
+@lru_cache(maxsize=32)
+def _thin_form(height: int, width: int, radii: tuple[float, ...], _device: int) -> tuple[Any, Any, Any, list[int]]:
+    vertical, horizontal, masks = thin_form(height, width, radii)
+    return (
+        cupy.asarray(vertical),
+        cupy.asarray(horizontal),
+        cupy.asarray(masks),
+        [int(mask[:, 0].sum()) for mask in masks],
+    )
+
+
+@lru_cache(maxsize=32)
+def _blur_axis(length: int, kernel_size: int, _device: int) -> tuple[DeviceArray, DeviceArray]:
+    """The source of each place on the extended axis, and the blur's gain at each of its frequencies."""
+    sources = reflected(length, kernel_size // 2)
+    long = next_fast_len(len(sources), real=True)
+    offsets = np.arange(kernel_size) - kernel_size // 2
+    gains = np.cos(2 * np.pi * np.outer(np.arange(long), offsets) / long) @ gaussian_taps(kernel_size)
+    return cupy.asarray(np.resize(sources, long).astype(np.int32)), cupy.asarray(gains.astype(np.float32))
