@@ -15,7 +15,6 @@ def command(terminal: "Terminal", device: str) -> dict[str, Any]:
     """Run augment, train and eval on a small built-in set of digits, with no download."""
     from .. import demo_set
     from ..augment.engines import choose_engines
-    from ..augment.filters import requested_arrays
     from ..augment.job import augment
     from ..augment.request import Request
     from ..data.shards import Shards
@@ -33,7 +32,7 @@ def command(terminal: "Terminal", device: str) -> dict[str, Any]:
     demo_set.write_demo_set(source)
     request = Request.make(workspace, str(source), size=demo_set.SIZE)
     with terminal.progress("demo", "images") as update:
-        manifest = augment(request, requested_arrays(5, ()), choose_engines("cpu", "cpu"), update)
+        manifest = augment(request, (), choose_engines("cpu", "cpu"), update)
 
     terminal.notice(f"2. train: the digits network on three domains, on {hardware.describe()} in {hardware.precision}.")
     trainer, runs = Trainer(workspace, Shards(request.folder), hardware), []

@@ -42,13 +42,14 @@ class BandNoise(nn.Module):
     def perturb(self, spectrum: Tensor, noise: Callable[[Tensor], Tensor] = torch.randn_like) -> Tensor:
         _, _, height, columns, _ = spectrum.shape
         rows, width = int(height * math.sqrt(self.ratio)), int(columns * math.sqrt(self.ratio))
-        low = (slice(height // 2 - rows // 2, height // 2 - rows // 2 + rows), slice(width))
+        top = height // 2 - rows // 2
         if self.band == "low" and self.mode != "only":
-            out = spectrum.clone()
-            out[:, :, *low] = self._rescaled(spectrum[:, :, *low], noise)
-            return out
+            # Splitting and joining costs autograd fewer passes than assigning to a slice.
+            above, middle, below = torch.split(spectrum, [top, rows, height - top - rows], dim=2)
+            low, beside = torch.split(middle, [width, columns - width], dim=3)
+            return torch.cat([above, torch.cat([self._rescaled(low, noise), beside], dim=3), below], dim=2)
         in_low = torch.zeros(height, columns, 1, dtype=torch.bool, device=spectrum.device)
-        in_low[low].fill_(True)
+        in_low[top : top + rows, :width].fill_(True)
         inside = {"low": in_low, "high": ~in_low, "both": torch.ones_like(in_low)}[self.band]
         if self.mode == "only":
             return spectrum * inside
@@ -62,9 +63,10 @@ class BandNoise(nn.Module):
         count = band.shape[2] * band.shape[3] if count is None else count
         if count < 2:
             return band
-        amplitude = (band.square().sum(dim=1) + _TINY**2).sqrt()
+        real, imag = band.unbind(1)
+        amplitude = torch.hypot(real + _TINY, imag)
         if self.mode == "e":
-            changed = amplitude + self.strength * noise(amplitude) * _batch_deviation(amplitude)
+            changed = torch.addcmul(amplitude, noise(amplitude), self.strength * _batch_deviation(amplitude))
         elif self.mode == "s":
             total = partial(_band_sum, inside=inside)
             mean = total(amplitude) / count

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from timm.layers import DropPath, Mlp
+from timm.layers import Mlp, drop_path
 from timm.models import register_model
 from torch import Tensor, nn
 from torch.nn import functional
 
 from .checkpoints import State
+from .fused import complex_product, gelu
 from .spectrum import Fourier
 from .weights import with_pretrained
 
@@ -26,25 +27,27 @@ class GlobalFilter(nn.Module):
         self.perturbations = nn.Sequential()  # of the spectrum; ALOFT goes here
 
     def forward(self, grid: Tensor) -> Tensor:
-        real, imag = self.perturbations(self.fourier(grid)).unbind(1)
-        a, b = self.complex_weight.float().roll(self.fourier.height // 2, 0).permute(3, 0, 1, 2).contiguous()
-        filtered = torch.stack([real * a - imag * b, real * b + imag * a], dim=1)
-        return self.fourier.inverse(filtered).to(grid.dtype)
+        weight = self.complex_weight.float().permute(3, 0, 1, 2).contiguous().roll(self.fourier.height // 2, 1)
+        spectrum = self.perturbations(self.fourier(grid))
+        return self.fourier.inverse(complex_product(spectrum, weight)).to(grid.dtype)
 
 
 class Block(nn.Module):
-    def __init__(self, height: int, width: int, channels: int, gamma: float, drop_path: float) -> None:
+    def __init__(self, height: int, width: int, channels: int, gamma: float, drop_rate: float) -> None:
         super().__init__()
         self.gamma = nn.Parameter(torch.full((channels,), gamma))
         self.norm1 = nn.LayerNorm(channels, _NORM_EPS)
         self.filter = GlobalFilter(height, width, channels)
         self.norm2 = nn.LayerNorm(channels, _NORM_EPS)
         self.mlp = Mlp(channels, 4 * channels)
-        self.drop_path = DropPath(drop_path)
+        self.drop_rate = drop_rate
 
     def forward(self, grid: Tensor) -> Tensor:
-        change: Tensor = self.drop_path(self.gamma * self.mlp(self.norm2(self.filter(self.norm1(grid)))))
-        return grid + change
+        hidden = gelu(self.mlp.fc1(self.norm2(self.filter(self.norm1(grid)))))
+        # Scaling the layer's weights by gamma is far less work than scaling its output.
+        change = functional.linear(hidden, self.gamma[:, None] * self.mlp.fc2.weight, self.gamma * self.mlp.fc2.bias)
+        # The sum stays in the parameters' precision: beside the input, a small change would vanish in bfloat16.
+        return grid.to(self.gamma.dtype) + drop_path(change, self.drop_rate, self.training)
 
 
 class PatchEmbed(nn.Module):

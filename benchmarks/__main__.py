@@ -1,0 +1,54 @@
+import tempfile
+from pathlib import Path
+
+import click
+from rich.console import Console
+from rich.table import Table
+
+from fdg_kernels.threads import available_cores
+
+from .harness import Options, gpu_obstacle, in_fresh_process, run_case
+
+# Each case is a function of that name in its module.
+CASES = {
+    "filters": "filters",
+    "augment": "augmenting",
+    "batches": "training",
+    "epoch": "training",
+    "gfnet": "networks",
+    "scale": "scaling",
+    "planning": "scaling",
+    "gpu_filters": "gpu",
+    "gpu_epoch": "gpu",
+}
+
+
+@click.command()
+@click.argument("names", nargs=-1, type=click.Choice(list(CASES)))
+@click.option("--check", is_flag=True, help="Exit with an error if a goal is missed.")
+@click.option("--pacs", type=click.Path(exists=True, path_type=Path), help="Time augment on this folder of domains.")
+@click.option("--scratch", type=click.Path(exists=True, path_type=Path), help="A folder on the disk to measure.")
+def main(names: tuple[str, ...], check: bool, pacs: Path | None, scratch: Path | None) -> None:
+    """Times each case beside its baseline, and prints the ratio and the goal. Times are for one image."""
+    console, outcomes = Console(width=None if Console().is_terminal else 200, markup=False), []
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        for name in names or CASES:
+            if obstacle := CASES[name] == "gpu" and in_fresh_process(gpu_obstacle, name == "gpu_filters"):
+                if names:
+                    raise click.ClickException(f"{name} cannot run: {obstacle}.")
+                click.echo(f"Not run: {name} ({obstacle}).", err=True)
+                continue
+            click.echo(f"Running {name}.", err=True)
+            outcomes += in_fresh_process(run_case, CASES[name], name, Options(Path(folder), pacs))
+    table = Table("Case", "fdg", "Baseline", "Ratio", "Goal", "", title=f"{available_cores()} cores")
+    for outcome in outcomes:
+        goal = "" if outcome.goal is None else f"{'≤' if outcome.at_most else '≥'} {outcome.goal:g}"
+        verdict = "" if outcome.goal is None else "met" if outcome.met else "MISSED"
+        table.add_row(outcome.case, outcome.ours, outcome.baseline, f"{outcome.ratio:.2f}", goal, verdict)
+    console.print(table)
+    if check and (missed := [outcome.case for outcome in outcomes if not outcome.met]):
+        raise click.ClickException(f"Missed: {'; '.join(missed)}.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,65 @@
+"""`augment` from files to shards, against the two things that it cannot be faster than."""
+
+import os
+import shutil
+import statistics
+import time
+from pathlib import Path
+
+import numpy as np
+
+import fdg_kernels
+from fdg_kernels.threads import available_cores
+from fdgcli.augment.decoders import CpuDecoder
+from fdgcli.data.manifest import Manifest
+from fdgcli.data.walk import image_files
+from fdgcli.spec.workspace import Workspace
+
+from .data import image_folder, prepare
+from .harness import Options, Outcome, peak_megabytes
+
+_CHUNK = 128
+_ROUNDS = 3
+
+
+def augment(options: Options) -> list[Outcome]:
+    source = options.pacs or image_folder(options.scratch / "images3000", 3000)
+    paths = [source / name for name in image_files(source)]
+    _decode_and_filter(paths[:_CHUNK])  # Loads the compiled kernels.
+    times: dict[str, list[float]] = {"augment": [], "decoding and filtering": [], "writing": []}
+    out = options.scratch / "augmented"
+    for _ in range(_ROUNDS):
+        start = time.perf_counter()
+        folder = prepare(Workspace(out), source)
+        times["augment"].append(time.perf_counter() - start)
+        size = Manifest.read(folder).bytes
+        shutil.rmtree(folder)
+        times["decoding and filtering"].append(_decode_and_filter(paths))
+        times["writing"].append(_write(out / "floor", size))
+    ours, *floors = (statistics.median(found) for found in times.values())
+    case, peak = f"augment, {len(paths):,} images", peak_megabytes()
+    baseline = f"decode and filter {floors[0]:.1f} s; write {size / 1e9:.1f} GB {floors[1]:.1f} s"
+    return [
+        Outcome(case, f"{ours:.1f} s", baseline, ours / max(floors), 1.15, at_most=True),
+        Outcome(f"{case}: peak memory", f"{peak:.0f} MB", "1,500 MB", peak / 1500, 1, at_most=True),
+    ]
+
+
+def _decode_and_filter(paths: list[Path]) -> float:
+    decoder, start = CpuDecoder(224, available_cores()), time.perf_counter()
+    for first in range(0, len(paths), _CHUNK):
+        fdg_kernels.highpass(decoder(paths[first : first + _CHUNK]).images, fdg_kernels.LEVELS)
+    return time.perf_counter() - start
+
+
+def _write(path: Path, size: int) -> float:
+    block = np.random.default_rng(0).bytes(2**24)
+    start = time.perf_counter()
+    with path.open("wb") as file:
+        for offset in range(0, size, len(block)):
+            file.write(block[: size - offset])
+        file.flush()
+        os.fsync(file.fileno())
+    seconds = time.perf_counter() - start
+    path.unlink()
+    return seconds

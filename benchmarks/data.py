@@ -1,0 +1,44 @@
+"""Data that needs no download: crops of scikit-learn's two sample photos."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from sklearn.datasets import load_sample_images
+
+from fdgcli.augment.engines import choose_engines
+from fdgcli.augment.filters import requested_arrays
+from fdgcli.augment.job import augment
+from fdgcli.augment.request import Request
+from fdgcli.data.shards import Shards
+from fdgcli.spec.workspace import Workspace
+
+
+def crops(count: int, size: int = 224) -> np.ndarray:
+    rng, photos = np.random.default_rng(0), load_sample_images().images
+    corners = rng.integers(0, np.array(photos[0].shape[:2]) - size, (count, 2))
+    return np.stack([photos[n % 2][top : top + size, left : left + size] for n, (top, left) in enumerate(corners)])
+
+
+def image_folder(root: Path, count: int, size: int = 227) -> Path:
+    """JPEG files of PACS's size, in four domains of seven classes. Past 256, the files are hard links."""
+    if not root.exists():
+        paths = [root / f"domain{n % 4}" / f"class{n % 7}" / f"{n:06}.jpg" for n in range(count)]
+        for folder in {path.parent for path in paths}:
+            folder.mkdir(parents=True)
+        for path, picture in zip(paths, crops(min(count, 256), size), strict=False):
+            Image.fromarray(picture).save(path, quality=90)
+        for n in range(256, count):
+            paths[n].hardlink_to(paths[n % 256])
+    return root
+
+
+def prepare(workspace: Workspace, source: Path, levels: int = 5, size: int = 224, engine: str = "cpu") -> Path:
+    request = Request.make(workspace, str(source), size=size)
+    augment(request, requested_arrays(levels, ()), choose_engines(engine, engine), lambda *_: None)
+    return request.folder
+
+
+def training_data(scratch: Path, count: int) -> tuple[Workspace, Path, Shards]:
+    workspace, source = Workspace(scratch / "training"), image_folder(scratch / f"images{count}", count)
+    return workspace, source, Shards(prepare(workspace, source))

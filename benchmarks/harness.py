@@ -1,0 +1,93 @@
+"""Timing, and the outcome of a case."""
+
+import importlib
+import logging
+import multiprocessing
+import os
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fdg_kernels import threads
+
+
+@dataclass(frozen=True)
+class Options:
+    scratch: Path
+    pacs: Path | None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    case: str
+    ours: str
+    baseline: str
+    ratio: float
+    goal: float | None
+    at_most: bool = False  # the ratio is a cost, so the goal is a ceiling
+
+    @property
+    def met(self) -> bool:
+        return self.goal is None or (self.ratio <= self.goal if self.at_most else self.ratio >= self.goal)
+
+
+def speedup(case: str, ours: float, name: str, baseline: float, goal: float | None) -> Outcome:
+    """From seconds an image."""
+    return Outcome(case, f"{1e3 * ours:.3g} ms", f"{name}: {1e3 * baseline:.3g} ms", baseline / ours, goal)
+
+
+def race(entrants: Mapping[str, Callable[[], object]], rounds: int, repeats: int = 1) -> dict[str, float]:
+    """Median seconds for one call. The entrants take turns, so that a slow spell of the machine hits them all."""
+    times: dict[str, list[float]] = {name: [] for name in entrants}
+    for run in entrants.values():
+        run()
+    for _ in range(rounds):
+        for name, run in entrants.items():
+            start = time.perf_counter()
+            for _ in range(repeats):
+                run()
+            times[name].append((time.perf_counter() - start) / repeats)
+    return {name: statistics.median(found) for name, found in times.items()}
+
+
+def use_one_core() -> None:
+    import torch
+
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    torch.set_num_threads(1)
+    threads.set_threads(1)
+
+
+def peak_megabytes() -> float:
+    """Of this process, file cache aside. Unlike getrusage, this does not inherit the parent's peak."""
+    line = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))
+    return int(line.split()[1]) * 1024 / 1e6
+
+
+def in_fresh_process(function: Callable, *arguments: object) -> Any:
+    """So that no case inherits another's threads, allocator settings or peak memory."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _silence) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def run_case(module: str, name: str, options: Options) -> list[Outcome]:
+    return getattr(importlib.import_module(f"benchmarks.{module}"), name)(options)
+
+
+def gpu_obstacle(needs_cupy: bool) -> str | None:
+    import torch
+
+    from fdgcli.augment.engines import cuda_obstacle
+
+    if not torch.cuda.is_available():
+        return "torch finds no GPU"
+    return cuda_obstacle() if needs_cupy else None
+
+
+def _silence() -> None:
+    logging.getLogger("fdgcli").setLevel(logging.ERROR)
