@@ -95,12 +95,16 @@ def _load_cut_jpeg(path: Path) -> Image.Image:
     """Accepts a JPEG that lacks only its last bytes. Given an end marker, libjpeg paints what is lost mid-grey."""
     content = path.read_bytes()
     image = Image.open(io.BytesIO(content + END_OF_JPEG))
-    is_filler = (np.asarray(image.convert("RGB")) == 128).all(axis=2)
-    lost = np.logical_and.accumulate(is_filler[::-1], axis=0).mean()
-    if lost > _MOST_LOST or (image.info.get("progressive") and not _reaches_last_scan(content)):
+    if (image.info.get("progressive") and not _reaches_last_scan(content)) or _grey_ending(image) > _MOST_LOST:
         raise UnreadableImage("cut short: part of the picture is missing")
     log.warning("%s lacks its last bytes; it was loaded all the same.", path)
     return image
+
+
+def _grey_ending(image: Image.Image) -> float:
+    """The share of the picture that is mid-grey all the way down to its bottom edge."""
+    is_filler = (np.asarray(image.convert("RGB")) == 128).all(axis=2)
+    return float(np.logical_and.accumulate(is_filler[::-1], axis=0).mean())
 
 
 def _reaches_last_scan(content: bytes) -> bool:

@@ -5,6 +5,7 @@ h5py handles the small arrays only. Pixels go by offset, outside its process-wid
 
 import json
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,7 +69,9 @@ def write_shard(
                 pixels = file.create_dataset(array, images.shape, np.uint8, dcpl=layout, fill_time="never")
                 offset = pixels.id.get_offset() or 0
         except RuntimeError as error:  # How h5py reports a full disk when it closes a file.
-            raise OSError(f"Could not write {path}: {error}") from None
+            if number := re.search(r"errno = (\d+)", str(error)):
+                raise OSError(int(number[1]), os.strerror(int(number[1])), str(path)) from None
+            raise
         with temporary.open("r+b") as raw:
             raw.seek(offset)
             raw.write(images.reshape(-1).data)
