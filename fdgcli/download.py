@@ -50,11 +50,11 @@ def fetch(name: str, workspace: Workspace, alternative: str) -> list[Path]:
                 else:
                     _download(entry, remote, known_hash, path)
         except FdgError as error:
-            wanted = ", ".join(Path(remote).name for remote in entry.files) or entry.pattern
-            raise FdgError(
-                f"Could not get {name}: {error}\nFetch {wanted} by hand from {' or '.join(_places(entry))}, "
-                f"and put it in {folder}. {alternative}"
-            ) from None
+            places, names = " or ".join(_places(entry)), ", ".join(Path(remote).name for remote in entry.files)
+            advice = f"Fetch {names} by hand from {places}, and put it in {folder}. {alternative}"
+            if not names:  # Without their names, nothing could tell whether the files in the cache are all of them.
+                advice = f"Fetch {entry.pattern} by hand from {places}, and name their folder with --source PATH."
+            raise FdgError(f"Could not get {name}: {error}\n{advice}") from None
         finally:
             shutil.rmtree(folder / ".staging", ignore_errors=True)
         (folder / _LISTING).write_text("\n".join(files))

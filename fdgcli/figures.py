@@ -19,7 +19,7 @@ Curves = Mapping[str, Sequence[tuple[float, float]]]
 _FORMATS = ("png", "jpg", "jpeg", "webp", "pdf", "svg")
 # A dollar sign in a class name is not mathematics.
 _plain_text = matplotlib.rc_context({"text.parse_math": False, "font.size": 9})
-_MOST_LABELLED_CLASSES = 40
+_MOST_LABELLED_CLASSES, _MOST_COUNTED_CLASSES = 40, 12
 
 
 def require_picture_format(path: Path) -> str:
@@ -81,21 +81,20 @@ def bar_chart(panels: Mapping[str, Mapping[str, float]]) -> Figure:
 
 
 @_plain_text
-def confusion_chart(panels: Mapping[str, Sequence[Sequence[int]]], classes: Sequence[str]) -> Figure:
+def confusion_chart(title: str, matrix: Sequence[Sequence[int]], classes: Sequence[str]) -> Figure:
     side = min(3 + 0.18 * len(classes), 9)
-    figure = Figure((side * len(panels), side), layout="constrained")
-    for axes, (title, matrix) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True):
-        counts = np.array(matrix)
-        shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-        axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-        axes.set(title=title, xlabel="Predicted", ylabel="True")
-        if len(classes) <= _MOST_LABELLED_CLASSES:
-            names = [name[:24] for name in classes]
-            axes.set_xticks(range(len(names)), names, rotation=45, ha="right")
-            axes.set_yticks(range(len(names)), names)
-        for row, column in np.argwhere(counts) if len(classes) <= 12 else ():
-            colour = "white" if shares[row, column] > 0.5 else "black"
-            axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour, fontsize=8)
+    figure = Figure((side, side), layout="constrained")
+    axes, counts = figure.subplots(), np.array(matrix)
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    axes.set(title=title, xlabel="Predicted", ylabel="True")
+    if len(classes) <= _MOST_LABELLED_CLASSES:
+        names = [name[:24] for name in classes]
+        axes.set_xticks(range(len(names)), names, rotation=45, ha="right")
+        axes.set_yticks(range(len(names)), names)
+    for row, column in np.argwhere(counts) if len(classes) <= _MOST_COUNTED_CLASSES else ():
+        colour = "white" if shares[row, column] > 0.5 else "black"
+        axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour, fontsize=8)
     return figure
 
 

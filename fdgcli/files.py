@@ -11,7 +11,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from .errors import FdgError
+from .errors import FdgError, require_format
 
 PARTIAL = ".partial"
 
@@ -49,6 +49,12 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_bytes())
     except ValueError as error:
         raise FdgError(f"{path} is damaged ({error}). Restore it, or delete it and repeat its command.") from None
+
+
+def read_versioned(path: Path, supported: int) -> Any:
+    content = read_json(path)
+    require_format(content.get("format") if isinstance(content, dict) else None, supported, path)
+    return content
 
 
 def sha256(path: Path) -> str:

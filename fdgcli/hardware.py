@@ -26,6 +26,7 @@ class Hardware:
     compile: bool = False
     rank: int = 0
     ranks: int = 1
+    sharers: int = 1  # runs that use this device at once
 
     @classmethod
     def choose(cls, device: str = "auto", precision: str = "auto", compile: bool = False) -> "Hardware":
@@ -55,6 +56,7 @@ class Hardware:
         if self.is_cuda:
             torch.cuda.set_device(self.device)
             torch.backends.cudnn.benchmark = True
+            torch.backends.cudnn.allow_tf32 = False  # Scores in float32 should agree with a CPU's.
         elif platform.libc_ver()[0] == "glibc":
             # By default each large tensor is mapped anew at every step, and faulted in page by page.
             libc = ctypes.CDLL(None)
@@ -65,7 +67,7 @@ class Hardware:
         """This process's share of a `torchrun` job, if it is in one."""
         if int(os.environ.get("WORLD_SIZE", "1")) == 1:
             return self
-        device = torch.device("cuda", int(os.environ["LOCAL_RANK"])) if self.is_cuda else self.device
+        device = choose_device(f"cuda:{os.environ['LOCAL_RANK']}") if self.is_cuda else self.device
         if not distributed.is_initialized():
             distributed.init_process_group("nccl" if self.is_cuda else "gloo")
         return Hardware(device, self.precision, self.compile, distributed.get_rank(), distributed.get_world_size())
@@ -98,7 +100,9 @@ def choose_device(name: str) -> torch.device:
     if device.type == "cpu":
         return torch.device("cpu")
     if (device.index or 0) >= torch.cuda.device_count() or not torch.cuda.is_available():
-        raise FdgError(f"--device {name} cannot run: torch finds no such GPU. Run fdg doctor, or use --device cpu.")
+        raise FdgError(
+            f"The device {name} cannot be used: torch finds no such GPU. Run fdg doctor, or use --device cpu."
+        )
     return torch.device("cuda", device.index or 0)
 
 

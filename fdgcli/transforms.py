@@ -16,7 +16,7 @@ from torchvision.transforms import v2
 import fdg_kernels
 from fdg_kernels import LEVELS, tensors
 
-SCALES = (0.6, 0.7, 0.8, 0.9, 1.0)
+from .spec.methods import SCALES
 
 
 class _Filter(v2.Transform):  # type: ignore[misc]

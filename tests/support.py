@@ -1,5 +1,6 @@
 import io
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -105,6 +106,8 @@ def network_for(backbone, method, size, classes=CLASSES, **choices):
 
 def start(*arguments, command=FDG, **options):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    # A shell ignores Ctrl-C for the jobs that it puts in the background, and children inherit that.
+    pipes["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     return subprocess.Popen([*command, *map(str, arguments)], **pipes | options)
 
 

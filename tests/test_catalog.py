@@ -83,6 +83,8 @@ def test_on_a_vit_the_head_gets_the_mean_of_the_tails_patches():
         ("pacs", {"backbone": "gfnet_h_ti"}, {"optimizer": "adamw", "lr": 6.25e-5, "epochs": 30, "clip_norm": 1}),
         ("pacs", {"backbone": "mixer-b", "batch_size": "128"}, {"lr": 1.25e-4}),
         ("pacs", {"backbone": "gfnet-h-ti", "batch_size": 8, "lr": 0.01}, {"lr": 0.01}),
+        ("pacs", parse_assignments(["lr_per_512=5e-4"]), {"lr": 6.25e-5}),
+        ("digits", {"backbone": "resnet50"}, {"image_size": 224}),
         ("pacs", {"recipe": "quick"}, {"weights": "a1_in1k", "lr": 5e-4, "epochs": 3, "image_size": 112}),
         ("pacs", {"backbone": "resnet50.a2_in1k"}, {"backbone": "resnet50", "weights": "a2_in1k"}),
         (
@@ -128,6 +130,7 @@ def test_flags_win_over_the_users_defaults_which_win_over_recipes():
         (["--lr", "nan"], "finite"),
         (["--target", "ink,neon,sand"], "No source domain"),
         (["--backbone", "alexnet", "--no-pretrained", "--set", "image_size=16"], "gives no feature map"),
+        (["--no-pretrained", "--method", "erm", "--batch-size", 1, "--set", "image_size=32"], "Raise --batch-size"),
         (["--device", "tpu"], "Unknown device"),
         (["shape"], "Did you mean 'shapes'"),
     ],

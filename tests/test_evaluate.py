@@ -121,7 +121,7 @@ def test_grad_cam_of_a_pooling_head_is_its_class_activation_map():
 
 
 @pytest.mark.parametrize(
-    ("backbone", "method"), [("gfnet-h-ti", "tail"), ("test_vit", "erm"), ("resmlp-s", "erm"), ("alexnet", "tail")]
+    ("backbone", "method"), [("gfnet-h-ti", "tail"), ("test_vit", "erm"), ("gmlp-s", "erm"), ("alexnet", "tail")]
 )
 def test_grad_cam_finds_a_map_in_any_backbone(backbone, method):
     torch.manual_seed(0)

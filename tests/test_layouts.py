@@ -315,7 +315,7 @@ def test_split_lists_read_the_same_however_they_are_saved(tmp_path, form):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("photo/dog/pic_0.jpg 1", "both the training and the validation"),
+        ("photo/dog/pic_0.jpg 1", "in two of the split lists"),
         ("photo/dog/pic_9.jpg 2", "does not agree"),
         ("photo/dog/pic_9.jpg", "line 8: expected"),
     ],
@@ -335,6 +335,24 @@ def test_incomplete_lists_never_fall_back_to_a_random_split(tmp_path):
         list_images(source, "pacs", lists)
     with pytest.raises(FdgError, match="holds no split lists"):
         list_images(source, "pacs", source)
+
+
+@pytest.mark.parametrize(
+    ("parts", "message"), [(("train", "dev"), "but dev does not"), (("full", "val"), "may repeat")]
+)
+@pytest.mark.parametrize("pattern", ["{domain}/%s/{label}/{n}.png", "%s/{domain}/{label}/{n}.png"])
+def test_an_unknown_split_folder_never_becomes_a_class(tmp_path, parts, message, pattern):
+    for part in parts:
+        make_dataset(tmp_path / "own", count=1, pattern=pattern % part)
+    with pytest.raises(FdgError, match=message):
+        list_images(tmp_path / "own")
+
+
+def test_a_third_list_holds_test_images(tmp_path):
+    source = make_dataset(tmp_path / "own", ["lab"], ["bar"], count=3)
+    for n, part in enumerate(("train", "val", "test")):
+        (source / f"lab_{part}.txt").write_text(f"lab/bar/{n:03}.png 0")
+    assert [entry.role for entry in list_images(source).entries] == ["t", "v", "x"]
 
 
 def test_domainbeds_split():

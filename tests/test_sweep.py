@@ -46,7 +46,7 @@ def test_a_failed_run_neither_stops_the_rest_nor_hides(fdg, prepared):
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_stopping_a_sweep_stops_its_children(prepared, workspace, how):
     Path("mine.toml").write_text(TABLE % "")
-    process = start(*ABLATE, "--jobs", 2, "--epochs", 100_000, start_new_session=True)
+    process = start(*ABLATE, "--jobs", 2, "--epochs", 3000, start_new_session=True)
     wait_for(lambda: any(workspace.glob("runs/*/checkpoint.pt")), process)
     (os.killpg if how == signal.SIGINT else os.kill)(process.pid, how)
     assert "Traceback" not in finish(process, 130 if how == signal.SIGINT else -9)[1]

@@ -74,7 +74,7 @@ def test_every_table_plans_and_each_configuration_builds():
     for job in (job for plan in plans for row in plan.rows for cell in row.cells for job in cell[0]):
         own = job.settings
         distinct[own.backbone, own.image_size, own.features, own.tail_method, own.tail, own.aloft, own.efdmix] = own
-    assert len(plans) == 25 and len(distinct) > 70
+    assert len(plans) == 26 and len(distinct) > 70
     for settings in distinct.values():
         with torch.device("meta"):  # Shapes are checked at full size, without the arithmetic.
             network = Network(blank_backbone(settings, 7), settings, PACS_CLASSES).to("meta").eval()
@@ -91,7 +91,7 @@ def test_dry_run_and_list(fdg):
     assert outcome["runs"] == 2 and all(
         part in " ".join(outcome["differences"]) for part in ("recipe=quick", "tail.size=8", "1 seed", "sketch")
     )
-    assert len(fdg("ablate", "--list")["tables"]) == 23
+    assert len(fdg("ablate", "--list")["tables"]) == 24
     assert "Did you mean 'tail'" in fdg.fails("ablate", "--table", "tial")
     assert "Did you mean 'Ours'" in fdg.fails("ablate", "--table", "tail", "--rows", "Our")
 

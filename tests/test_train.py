@@ -263,6 +263,21 @@ def test_two_ranks_train_on_the_same_global_batch(fdg, prepared, device, monkeyp
     )
 
 
+@pytest.mark.parametrize("device", ["cpu", CUDA])
+def test_sgd_has_no_momentum_after_loss_scaling_skips_its_first_step(device, monkeypatch):
+    monkeypatch.setattr(torch, "empty_like", lambda like: torch.full_like(like, torch.nan))
+    learner = Learner(network_for("digits", "erm", 32), settings_for(), Hardware(torch.device(device), "float16"))
+    learner.scaler = torch.amp.GradScaler(device, init_scale=2.0**60)
+    learner.step(torch.randn(2, 3, 32, 32, device=device), torch.arange(2, device=device), 0.1)
+    buffers = [state["momentum_buffer"] for state in learner.optimizer.state.values()]
+    assert len(buffers) == 10 and not any(buffer.any() for buffer in buffers)
+
+
+def test_a_path_finds_only_the_dataset_that_came_from_it(fdg, shapes, prepared, tmp_path):
+    assert fdg.train(shapes, "--set", "steps=1")["target"] == "sand"
+    assert "is not prepared" in fdg.fails("train", shutil.copytree(shapes, tmp_path / "other" / "shapes"))
+
+
 def test_tensorboard(fdg, prepared):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 

@@ -39,7 +39,7 @@ def test_an_official_checkpoint_loads_from_a_server_and_from_a_file(fdg, prepare
     save_file({f"module.{key}": value for key, value in state.items()}, "mine.safetensors")
     local = fdg.train(*GFNET, "--weights", "mine.safetensors")
     assert same_weights(served, local) and local["weights"].startswith("mine.safetensors (sha256:")
-    assert fdg.train(*GFNET, "--weights", Path("mine.safetensors").rename("moved"))["run"] == local["run"]
+    assert fdg.train(*GFNET, "--weights", Path("mine.safetensors").rename("moved.safetensors"))["run"] == local["run"]
 
 
 def test_resized_filters_keep_their_corners():

@@ -9,7 +9,7 @@ from fdg_kernels.threads import available_cores
 from ..errors import FdgError
 from .decoders import CpuDecoder, Decoder
 
-INSTALL_CUDA = 'In a clone of fdg, run: pip install ".[cuda13]" (or ".[cuda12]" with a CUDA 12 driver)'
+INSTALL_CUDA = 'In a clone of fdg, run: pip install ".[cuda13]" (or ".[cuda12]", after a CUDA 12 build of torch)'
 
 
 @dataclass(frozen=True)

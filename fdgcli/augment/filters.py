@@ -9,7 +9,7 @@ import fdg_kernels
 from fdg_kernels.definitions import Images
 
 from ..errors import unknown
-from ..spec.methods import ORIGINAL, VIEWS, gaussian_array, highpass_array
+from ..spec.methods import ORIGINAL, VIEWS, gaussian_array, highpass_array, numbered
 from ..spec.settings import Gaussian
 from ..spec.workspace import Workspace
 
@@ -71,9 +71,8 @@ class Filters:
 
 
 def _kernel_views(images: Any, arrays: Sequence[str]) -> dict[str, Any]:
-    levels = {array: int(array.partition("_")[2]) for array in arrays if array.startswith("highpass")}
+    levels = numbered(arrays, "highpass")
     views = dict(zip(levels, fdg_kernels.highpass(images, [*levels.values()]), strict=True)) if levels else {}
-    for array in arrays:
-        if array.startswith("gaussian"):
-            views[array] = fdg_kernels.gaussian_highpass(images, int(array.partition("_")[2]))
-    return views
+    return views | {
+        array: fdg_kernels.gaussian_highpass(images, size) for array, size in numbered(arrays, "gaussian").items()
+    }

@@ -14,7 +14,7 @@ from ..download import is_downloaded
 from ..errors import FdgError, some
 from ..files import exclusive
 from ..spec import catalog
-from ..spec.methods import ORIGINAL
+from ..spec.methods import ORIGINAL, numbered
 from ..spec.workspace import Workspace
 from ..views import equal_levels
 from .chunks import plan_chunks
@@ -42,7 +42,8 @@ def augment(
     if _needs_download(request):
         require_space(request.folder, _published_tasks(request, arrays), request.size)
     listing = request.listing()
-    _tell_of_equal_levels(arrays, request.size)
+    if notice := equal_levels([*numbered(arrays, "highpass").values()], request.size):
+        log.warning("%s", notice)
     with exclusive(request.folder):
         tasks = _plan(request, listing, arrays)
         names = (listing.classes, listing.domains)
@@ -162,12 +163,6 @@ def _publish(folder: Path, manifest: Manifest) -> None:
     for path in folder.glob(shard_name("*", "[0-9a-f]" * 16)):
         if path.stem.rpartition("-")[2] not in keys:
             path.unlink()
-
-
-def _tell_of_equal_levels(arrays: Sequence[str], size: int) -> None:
-    levels = [int(array.partition("_")[2]) for array in arrays if array.startswith("highpass")]
-    if message := equal_levels(levels, size):
-        log.warning("%s", message)
 
 
 def _lines(lines: Sequence[str]) -> str:

@@ -82,6 +82,11 @@ class Request:
         return before
 
     def listing(self) -> Listing:
+        if self.source and not self.source.exists():
+            raise FdgError(
+                f"The source of '{self.name}', {self.source}, is gone. Its shards still train, and train computes "
+                "the views that they lack. To prepare it from another place, give that with a new --name."
+            )
         if self.source:
             return list_images(self.source, self.known, self.lists)
         assert self.known

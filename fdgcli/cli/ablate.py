@@ -80,11 +80,14 @@ def command(
         prepare_data(missing, workspace, terminal.progress)
         plan = make_plan(name, spec, variation, workspace)
         weights = options["weights"] and options["weights"].absolute()
+        if options["launcher"] == "slurm" and options["gpus"] and options["device"] == "auto":
+            options["device"] = "cuda"  # A job that was given a GPU must fail, rather than train on its CPU.
         training = TrainOptions(
             options["device"], options["precision"], options["compile_"], options["tensorboard"], weights
         )
         run_jobs(missing_jobs(plan, workspace), spec.metric == "gap", training, workspace, launcher, terminal.progress)
-    return _report(terminal, plan, output or workspace.root / "tables", fail=not report_only)
+    stem = f"{name}-{options['backbone']}" if options["backbone"] else name
+    return _report(terminal, plan, output or workspace.root / "tables", stem, fail=not report_only)
 
 
 def _require_known_backbones(plan: "Plan") -> None:
@@ -115,18 +118,19 @@ def _launcher(terminal: "Terminal", options: dict[str, Any]) -> "Launcher":
     return LocalLauncher(slots)
 
 
-def _report(terminal: "Terminal", plan: "Plan", folder: Path, fail: bool) -> dict[str, Any]:
+def _report(terminal: "Terminal", plan: "Plan", folder: Path, stem: str, fail: bool) -> dict[str, Any]:
     from ..sweep.render import grid, write_all
     from ..sweep.results import collect
+    from ..sweep.task import brief
 
     result = collect(plan, terminal.workspace)
     terminal.table(result.title, *grid(result))
     for line in result.caption:
         terminal.result(line)
-    files = write_all(result, folder)
+    files = write_all(result, folder, stem)
     terminal.result(f"Written to {folder}: {', '.join(file.name for file in files)}.")
     if result.failed:
-        shown = [f"  {run}: {reason.splitlines()[-1]}" for run, reason in list(result.failed.items())[:10]]
+        shown = [f"  {run}: {brief(reason)}" for run, reason in list(result.failed.items())[:10]]
         message = "\n".join(
             [f"{len(result.failed)} runs failed. Each has the reason in failure.txt, and a repeat retries it.", *shown]
         )

@@ -23,10 +23,12 @@ def command(
     from ..evaluate.classify import classify, expand
     from ..evaluate.trained import Trained
     from ..files import write_text
-    from ..hardware import choose_device
+    from ..hardware import Hardware
     from ..text import to_csv
 
-    trained = Trained.load(run, choose_device(device))
+    hardware = Hardware.choose(device)
+    hardware.tune()
+    trained = Trained.load(run, hardware.device)
     if output:
         output.parent.mkdir(parents=True, exist_ok=True)
     answers = list(classify(trained, expand(images), top))

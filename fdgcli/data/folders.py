@@ -55,13 +55,14 @@ def own_entries(root: Path) -> list[Entry]:
     _report_strays(by_top.pop("", []))
     if not any("/" in path for paths in by_top.values() for path in paths):
         return []
-    if not _is_split_level(set(by_top)):
+    roles = _split_roles([f"{top}/{path}" for top, paths in by_top.items() for path in paths], root.name, depth=3)
+    if not roles:
         return [entry for top, paths in by_top.items() for entry in _domain_entries(top, top, paths)]
     _report_strays([f"{top}/{path}" for top, paths in by_top.items() for path in paths if path.count("/") < 2])
     return [
-        Entry(parts[0], parts[1], f"{top}/{path}", ROLE_NAMES[top.lower()])
-        for top, paths in by_top.items()
-        for path in paths
+        Entry(parts[0], parts[1], f"{top}/{path}", role)
+        for top, role in roles.items()
+        for path in by_top[top]
         if len(parts := path.split("/")) > 2
     ]
 
@@ -72,32 +73,42 @@ def class_folder_entries(root: Path) -> list[Entry]:
 
 
 def _domain_entries(folder: str, domain: str, paths: list[str]) -> list[Entry]:
-    levels = {path.partition("/")[0] for path in paths if "/" in path}
-    # A class may be called "train", so a split level must also have folders beneath it.
-    has_split = _is_split_level(levels) and any(path.count("/") > 1 for path in paths)
-    roles = _roles({level.lower() for level in levels}) if has_split else {}
+    roles = _split_roles(paths, folder, depth=2)
     entries, strays = [], []
     for path in paths:
         parts = path.split("/")
-        if len(parts) < 2 + has_split:
+        if len(parts) < 2 + bool(roles):
             strays.append(f"{folder}/{path}")
-        elif not has_split:
+        elif not roles:
             entries.append(Entry(domain, parts[0], f"{folder}/{path}"))
-        elif role := roles.get(parts[0].lower()):
-            entries.append(Entry(domain, parts[1], f"{folder}/{path}", role))
+        elif parts[0] in roles:
+            entries.append(Entry(domain, parts[1], f"{folder}/{path}", roles[parts[0]]))
     _report_strays(strays)
     return entries
 
 
-def _is_split_level(names: set[str]) -> bool:
-    return bool(names) and all(name.lower() in (*ROLE_NAMES, "full") for name in names)
+def _split_roles(paths: list[str], parent: str, depth: int) -> dict[str, str]:
+    """The role of each top folder to read, or nothing if those folders are not a split.
 
-
-def _roles(levels: set[str]) -> Mapping[str, str]:
-    """In classic VLCS, `full` repeats train and crossval. The papers train on it and validate on test."""
-    if "full" in levels:
-        return {"full": TRAIN, "test": VALIDATION}
-    return ROLE_NAMES
+    A class or a domain may be called "train", so a split folder must also have `depth` levels beneath it.
+    """
+    tops = {path.partition("/")[0] for path in paths if "/" in path}
+    deep = {path.partition("/")[0] for path in paths if path.count("/") >= depth}
+    named = {top for top in tops if top.lower() in (*ROLE_NAMES, "full")}
+    if not named & deep or (named != tops and deep != tops):
+        return {}
+    if odd := sorted(tops - named):
+        raise FdgError(
+            f"In {parent}, {some(sorted(named))} looks like part of a split, but {some(odd)} does not. "
+            "Name a split's folders train, val and test, and move others out."
+        )
+    roles = ROLE_NAMES
+    if "full" in map(str.lower, tops):
+        # In classic VLCS, `full` repeats train and crossval. The papers train on it and validate on test.
+        if not {"full", "train", "crossval", "test"}.issuperset(map(str.lower, tops)):
+            raise FdgError(f"In {parent}, 'full' may repeat the images of {some(sorted(tops))}. Rename or remove it.")
+        roles = {"full": TRAIN, "test": VALIDATION}
+    return {top: roles[top.lower()] for top in sorted(tops) if top.lower() in roles}
 
 
 def _report_strays(paths: list[str]) -> None:

@@ -30,15 +30,14 @@ class UnreadableImage(Exception):
 
 def load_image(path: Path, size: int) -> Images:
     """The picture squashed to (size, size, 3) with an antialiased bilinear filter."""
-    return np.asarray(decode(path, _DRAFT_MARGIN * size).resize((size, size), Image.Resampling.BILINEAR))
+    return np.asarray(_decode(path, _DRAFT_MARGIN * size).resize((size, size), Image.Resampling.BILINEAR))
 
 
-def decode(path: Path, enough: int | None = None) -> Image.Image:
+def _decode(path: Path, enough: int) -> Image.Image:
     """The upright RGB picture, on white where it is transparent. It may be reduced to `enough` pixels a side."""
     try:
         with open_image(path) as image:
-            if enough:
-                image.draft(None, (enough, enough))
+            image.draft(None, (enough, enough))
             try:
                 image.load()
             except OSError as error:

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Self
 
-from ..errors import FdgError, require_format, unknown
-from ..files import read_json, write_json
+from ..errors import FdgError, unknown
+from ..files import read_versioned, write_json
 from ..spec import catalog
 from ..spec.base import Frozen
 from ..spec.workspace import Workspace
@@ -67,9 +67,7 @@ class Manifest(Frozen):
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        content = read_json(folder / MANIFEST)
-        require_format(content.get("format") if isinstance(content, dict) else None, SHARD_FORMAT, folder)
-        return cls.parse(content, folder / MANIFEST)
+        return cls.parse(read_versioned(folder / MANIFEST, SHARD_FORMAT), folder / MANIFEST)
 
     def write(self, folder: Path) -> None:
         write_json(folder / MANIFEST, self.model_dump())
@@ -88,8 +86,11 @@ def prepared(workspace: Workspace) -> list[str]:
 def find_prepared(workspace: Workspace, dataset: str) -> str | None:
     """The prepared dataset that a name, or the path of its source, stands for."""
     names = prepared(workspace)
-    spellings = (dataset, catalog.known_dataset(dataset), Path(dataset).name, Path(dataset).stem)
-    return next((spelling for spelling in spellings if spelling in names), None)
+    for spelling in (dataset, catalog.known_dataset(dataset)):
+        if spelling in names:
+            return spelling
+    source = str(Path(dataset).resolve())
+    return next((name for name in reversed(names) if Manifest.read(workspace.shards / name).source == source), None)
 
 
 def shard_folder(workspace: Workspace, dataset: str | None) -> Path:
@@ -97,7 +98,7 @@ def shard_folder(workspace: Workspace, dataset: str | None) -> Path:
     names = prepared(workspace)
     if name := find_prepared(workspace, dataset) if dataset else next(reversed(names), None):
         return workspace.shards / name
-    if dataset and names and not catalog.known_dataset(dataset):
+    if dataset and names and not catalog.known_dataset(dataset) and not Path(dataset).exists():
         raise unknown(f"dataset in {workspace.root}:", dataset, names)
     missing = f"'{dataset}' is not" if dataset else "No dataset is"
     raise FdgError(f"{missing} prepared in {workspace.root}. Run: fdg augment {dataset or 'DATASET'}")

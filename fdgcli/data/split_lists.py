@@ -9,7 +9,7 @@ from ..errors import FdgError, some
 from ..spec.base import read_text
 from ..spec.catalog import loose
 from .entries import Entry
-from .manifest import TRAIN, VALIDATION
+from .manifest import TEST, TRAIN, VALIDATION
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ def apply_lists(entries: list[Entry], lists: Lists) -> list[Entry]:
             absent += [name for name, _ in lines if _tail(name) not in images]
             for name, _ in lines:
                 if roles.setdefault(_tail(name), role) != role:
-                    raise FdgError(f"{name} is in both the training and the validation list of {domain}.")
+                    raise FdgError(f"{name} is in two of the split lists of {domain}.")
         if roles.keys().isdisjoint(images):
             raise FdgError(f"No line of {lists[domain][TRAIN]} names an image of {domain}. Is it for this copy?")
         listed += [entry._replace(role=roles[tail]) for tail, entry in images.items() if tail in roles]
@@ -71,7 +71,7 @@ def _by_role(domain: str, folder: Path, found: dict[str, Path]) -> dict[str, Pat
     validation = found.get("crossval") or found.get("val") or test
     if "train" not in found or validation is None:
         raise FdgError(f"{folder} needs both a train list and a crossval, val or test list for {domain}.")
-    return {TRAIN: found["train"], VALIDATION: validation}
+    return {TRAIN: found["train"], VALIDATION: validation} | ({TEST: test} if test and test != validation else {})
 
 
 def _read_list(path: Path) -> Iterable[tuple[str, int]]:

@@ -106,7 +106,7 @@ class Comparison:
             )
         }
         for place, (label, scores) in enumerate(self.scores.items(), 1):
-            drawn[f"confusion_{place}"] = figures.confusion_chart({label: scores.confusion}, scores.confusion_classes)
+            drawn[f"confusion_{place}"] = figures.confusion_chart(label, scores.confusion, scores.confusion_classes)
         return drawn | {name: self._figure(name, found) for name, found in self.analyses.items()}
 
     def _figure(self, name: str, found: dict[str, Any]) -> Figure:

@@ -11,6 +11,8 @@ from .trained import Subject
 
 log = logging.getLogger(__name__)
 
+_MOST_MISTAKES = 24
+
 
 @dataclass(frozen=True)
 class DomainScore:
@@ -42,7 +44,7 @@ class Scores:
     mistakes: list[Mistake]  # the most confident
 
 
-def score(subject: Subject, most_mistakes: int = 24) -> Scores:
+def score(subject: Subject) -> Scores:
     images, network, found = subject.images, subject.run.network, subject.on_target
     parts = {"target" if len(subject.validation) else "data": found}
     val_accuracy = subject.run.result.val_accuracy
@@ -71,7 +73,7 @@ def score(subject: Subject, most_mistakes: int = 24) -> Scores:
             str(guesses[i]),
             float(found.confidences[i]),
         )
-        for i in wrong[np.argsort(-found.confidences[wrong], kind="stable")][:most_mistakes]
+        for i in wrong[np.argsort(-found.confidences[wrong], kind="stable")][:_MOST_MISTAKES]
     ]
     return Scores(
         val_accuracy=val_accuracy,

@@ -16,8 +16,7 @@ State = dict[str, Tensor]
 
 def read_state(file: Path) -> State:
     """The tensors of a safetensors or torch file, from under the usual wrappers."""
-    with file.open("rb") as stream:
-        is_safetensors = stream.read(9)[8:] == b"{"
+    is_safetensors = file.suffix.lower() == ".safetensors"
     try:
         with torch.serialization.safe_globals([argparse.Namespace]):  # Training scripts save their flags.
             content = (

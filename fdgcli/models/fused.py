@@ -26,7 +26,7 @@ def gelu(values: Tensor) -> Tensor:
 
 def _is_eager_training(values: Tensor) -> bool:
     """A compiler or an exporter does better with the plain form."""
-    return values.requires_grad and not torch.compiler.is_compiling() and not torch.jit.is_tracing()
+    return values.requires_grad and not torch.compiler.is_compiling()
 
 
 class _ComplexProduct(torch.autograd.Function):

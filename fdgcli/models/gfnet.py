@@ -47,7 +47,7 @@ class Block(nn.Module):
         # Scaling the layer's weights by gamma is far less work than scaling its output.
         change = functional.linear(hidden, self.gamma[:, None] * self.mlp.fc2.weight, self.gamma * self.mlp.fc2.bias)
         # The sum stays in the parameters' precision: beside the input, a small change would vanish in bfloat16.
-        return grid.to(self.gamma.dtype) + drop_path(change, self.drop_rate, self.training)
+        return torch.add(grid.to(self.gamma.dtype), drop_path(change, self.drop_rate, self.training))
 
 
 class PatchEmbed(nn.Module):

@@ -5,15 +5,11 @@ A spectrum is float32 (B, 2, H, W // 2 + 1, C): real parts, then imaginary. Its 
 `fftshift`, which makes the low band one slice.
 """
 
-from contextlib import AbstractContextManager, nullcontext
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-
-def full_precision(device: torch.device) -> AbstractContextManager[object]:
-    return torch.autocast(device.type, enabled=False) if torch.amp.is_autocast_available(device.type) else nullcontext()
+from fdg_kernels.torch_ops import without_autocast
 
 
 class Fourier(nn.Module):
@@ -50,5 +46,5 @@ class Fourier(nn.Module):
 
 
 def _left_multiply(matrix: Tensor, batch: Tensor) -> Tensor:
-    with full_precision(batch.device):
+    with without_autocast(batch):
         return torch.bmm(matrix.float().expand(batch.shape[0], -1, -1), batch)

@@ -1,5 +1,7 @@
 """The names of the methods, and the slot that each one fills."""
 
+from collections.abc import Iterable
+
 from ..errors import FdgError, unknown
 
 VIEWS = ("highpass", "gaussian", "amplitude-mix", "amplitude-swap", "canny", "hed")
@@ -10,6 +12,7 @@ AVERAGING = ("swad",)
 METHODS = (*VIEWS, *TAILS, *FEATURES, *AVERAGING)
 
 ORIGINAL = "original"
+SCALES = (0.6, 0.7, 0.8, 0.9, 1.0)  # of the amplitude and the phase
 
 
 def canonical_method(method: str) -> str:
@@ -28,6 +31,11 @@ def highpass_array(level: int) -> str:
 
 def gaussian_array(kernel_size: int) -> str:
     return f"gaussian_{kernel_size}"
+
+
+def numbered(arrays: Iterable[str], view: str) -> dict[str, int]:
+    """The level or kernel size of each of a view's arrays."""
+    return {array: int(array.removeprefix(f"{view}_")) for array in arrays if array.startswith(f"{view}_")}
 
 
 def channels_of(array: str) -> int:

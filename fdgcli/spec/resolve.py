@@ -7,7 +7,7 @@ from typing import Any
 from ..errors import FdgError, unknown
 from . import catalog
 from .base import flatten, nest
-from .methods import canonical_method
+from .methods import METHODS, canonical_method
 from .settings import SETTING_KEYS, Settings
 from .workspace import UserConfig
 
@@ -28,21 +28,23 @@ def resolve(dataset: str, choices: Mapping[str, Any], config: UserConfig) -> tup
     method = canonical_method(str(chosen.get("method", DEFAULT_METHOD)))
     recipe = str(chosen.get("recipe") or backbone.recipe or backbone.family)
 
-    conditions = (backbone.family, name, dataset, *method.split("+"))
+    # A user's folder may have the name of a backbone or a method, and must not get their settings.
+    is_ambiguous = dataset in ("cnn", "mlp", *catalog.backbones(), *METHODS)
+    conditions = (backbone.family, name, "" if is_ambiguous else dataset, *method.split("+"))
     layers = [{"weights": backbone.weights}, *_recipe_layers(recipe, conditions, config), defaults]
     values: dict[str, Any] = {}
     for layer in (*layers, {"weights": tag} if tag else {}, choices):
         values = {key: value for key, value in values.items() if key not in map(_REPLACES.get, layer)} | dict(layer)
     values.pop("recipe", None)
-    per_512 = values.pop("lr_per_512", None)
+    if scales_with_batch := "lr_per_512" in values:
+        values["lr"] = values.pop("lr_per_512")
     for key in values:
         if key not in SETTING_KEYS:
             raise unknown("setting", key, SETTING_KEYS)
     settings = Settings.parse(nest(values | {"backbone": name, "method": method}), "Settings")
-    if per_512 is None:
-        return recipe, settings
-    scaled = per_512 * settings.batch_size / 512 if isinstance(per_512, int | float) else per_512
-    return recipe, Settings.parse(settings.model_dump() | {"lr": scaled}, f"Recipe {recipe}")
+    if scales_with_batch:
+        settings = settings.model_copy(update={"lr": settings.lr * settings.batch_size / 512})
+    return recipe, settings
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..errors import FdgError, require_format
-from ..files import read_json
+from ..errors import FdgError
+from ..files import read_versioned
 from .base import Frozen
 from .settings import Settings
 from .workspace import Workspace
@@ -105,12 +105,12 @@ class RunFolder:
     def spec(self) -> RunSpec:
         if not self.settings_file.exists():
             raise FdgError(f"{self.path} is not a run: it has no settings.json. Runs are in the workspace's runs/.")
-        return RunSpec.parse(_read_versioned(self.settings_file), self.settings_file)
+        return RunSpec.parse(read_versioned(self.settings_file, RUN_FORMAT), self.settings_file)
 
     def result(self) -> Result:
         if not self.finished:
             raise FdgError(f"{self.path} has not finished. Repeat its command to resume it.")
-        return Result.parse(_read_versioned(self.result_file), self.result_file)
+        return Result.parse(read_versioned(self.result_file, RUN_FORMAT), self.result_file)
 
     def metrics(self) -> list[dict[str, float]]:
         return [json.loads(line) for line in self.metrics_file.read_text().splitlines()]
@@ -118,9 +118,3 @@ class RunFolder:
     def summary(self) -> dict[str, Any]:
         """The run's entry in `--json` output."""
         return {"run": str(self.path), "method": self.spec().settings.method, **self.result().model_dump()}
-
-
-def _read_versioned(path: Path) -> Any:
-    content = read_json(path)
-    require_format(content.get("format") if isinstance(content, dict) else None, RUN_FORMAT, path)
-    return content

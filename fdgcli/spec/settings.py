@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from .base import Frozen, Several, flatten
-from .methods import ALOFTS, FEATURES, TAILS, VIEWS, canonical_method, gaussian_array, highpass_array
+from .methods import ALOFTS, FEATURES, SCALES, TAILS, VIEWS, canonical_method, gaussian_array, highpass_array
 
 MAX_SIZE = 2048
 
@@ -29,8 +29,8 @@ Stages = Annotated[Several[Annotated[int, Field(ge=1, le=4)]], Field(min_length=
 
 class HighPass(Frozen):
     levels: Annotated[Several[Annotated[int, Field(ge=1, le=5)]], Field(min_length=1), Ascending] = (1, 2, 3, 4, 5)
-    alpha: Scales = (0.6, 0.7, 0.8, 0.9, 1.0)
-    beta: Scales = (0.6, 0.7, 0.8, 0.9, 1.0)
+    alpha: Scales = SCALES
+    beta: Scales = SCALES
     round_radius: bool = True
 
 

@@ -11,7 +11,7 @@ from typing import Protocol
 from ..errors import FdgError
 from ..spec.workspace import Workspace
 from .plan import Job, Plan
-from .task import Task, TrainOptions, is_done
+from .task import Task, TrainOptions, brief, is_done
 
 log = logging.getLogger(__name__)
 
@@ -135,13 +135,13 @@ def _startable(tasks: list[Task]) -> list[Task]:
     """Gets each set of weights once, here: compute nodes may have no network, and a dead link should fail once."""
     from ..models.backbones import initial_backbone
 
-    problems: dict[tuple[str, str], str | None] = {}
+    problems: dict[tuple[str, str, int], str | None] = {}
     startable = []
     for task in tasks:
         settings = task.spec.settings
         task.folder.failure_file.unlink(missing_ok=True)
         task.folder.progress_file.unlink(missing_ok=True)
-        if (key := (settings.backbone, settings.weights)) not in problems:
+        if (key := (settings.backbone, settings.weights, settings.image_size)) not in problems:
             try:
                 initial_backbone(settings, 1, task.options.weights_file, task.workspace)
                 problems[key] = None
@@ -162,4 +162,4 @@ def _settle(task: Task, silent_end: str) -> None:
         return
     if not folder.failure_file.exists():
         task.fail(silent_end)
-    log.warning("Failed %s: %s", folder.path.name, folder.failure_file.read_text().strip().splitlines()[-1])
+    log.warning("Failed %s: %s", folder.path.name, brief(folder.failure_file.read_text()))

@@ -27,7 +27,7 @@ def device_slots(device: str, jobs: int | None, gpus: int) -> list[str]:
 class LocalLauncher:
     def __init__(self, slots: Sequence[str]) -> None:
         self.parallel = len(slots)
-        self._free = deque(slots)
+        self._slots, self._free = slots, deque(slots)
         self._waiting: deque[Task] = deque()
         self._running: dict[BaseProcess, tuple[Task, str]] = {}
         # Forking from a server that has imported torch saves seconds a run, but CUDA does not survive a fork.
@@ -41,7 +41,7 @@ class LocalLauncher:
         threads = max(1, available_cores() // self.parallel)
         while self._free and self._waiting:
             task, device = self._waiting.popleft(), self._free.popleft()
-            process = self._context.Process(target=_work, args=(task, device, threads))
+            process = self._context.Process(target=_work, args=(task, device, threads, self._slots.count(device)))
             process.start()
             self._running[process] = (task, device)
         wait([process.sentinel for process in self._running], _POLL_SECONDS)
@@ -58,10 +58,10 @@ class LocalLauncher:
             process.join()
 
 
-def _work(task: Task, device: str, threads: int) -> None:
+def _work(task: Task, device: str, threads: int, sharers: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C does.
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    task(device, threads)
+    task(device, threads, sharers)
 
 
 def _end_with_parent() -> None:

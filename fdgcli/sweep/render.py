@@ -22,17 +22,17 @@ def grid(result: TableResult) -> tuple[list[str], list[list[str]], int]:
     return header, rows, 1 + has_blocks
 
 
-def write_all(result: TableResult, folder: Path) -> list[Path]:
+def write_all(result: TableResult, folder: Path, stem: str) -> list[Path]:
     folder.mkdir(parents=True, exist_ok=True)
     texts = {"md": as_markdown(result), "csv": as_csv(result), "tex": as_latex(result)}
-    paths = {ending: folder / f"{result.table}.{ending}" for ending in (*texts, "json")}
+    paths = {ending: folder / f"{stem}.{ending}" for ending in (*texts, "json")}
     for ending, text in texts.items():
         write_text(paths[ending], text)
     write_json(paths["json"], asdict(result))
     if result.x_label and (curves := _curves(result)):
         from ..figures import line_chart, save
 
-        paths["png"] = folder / f"{result.table}.png"
+        paths["png"] = folder / f"{stem}.png"
         save(line_chart({result.title: curves}, result.x_label, "Target accuracy (%)"), paths["png"])
     return list(paths.values())
 

@@ -2,7 +2,7 @@
 
 import logging
 import traceback
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -34,11 +34,11 @@ class Task:
     def folder(self) -> RunFolder:
         return self.spec.folder_in(self.workspace)
 
-    def __call__(self, device: str | None = None, threads: int | None = None) -> None:
+    def __call__(self, device: str | None = None, threads: int | None = None, sharers: int = 1) -> None:
         """Its outcome is in the run's folder: the result, or the reason for the failure."""
         logging.getLogger("fdgcli").setLevel(logging.ERROR)
         try:
-            self._run(device or self.options.device, threads)
+            self._run(device or self.options.device, threads, sharers)
         except (FdgError, OSError) as error:
             self.fail(str(error))
         except Exception:
@@ -54,7 +54,7 @@ class Task:
         self.folder.path.mkdir(parents=True, exist_ok=True)
         write_text(self.folder.failure_file, reason)
 
-    def _run(self, device: str, threads: int | None) -> None:
+    def _run(self, device: str, threads: int | None, sharers: int) -> None:
         import torch
 
         from ..data.shards import Shards
@@ -64,7 +64,7 @@ class Task:
         if threads:
             torch.set_num_threads(threads)
         options, shards = self.options, Shards(self.workspace.shards / self.spec.dataset)
-        hardware = Hardware.choose(device, options.precision, options.compile)
+        hardware = replace(Hardware.choose(device, options.precision, options.compile), sharers=sharers)
         folder = Trainer(self.workspace, shards, hardware, options.weights_file, options.tensorboard).train(self.spec)
         if self.measures_gap:
             from ..evaluate.analyses import domain_gap
@@ -72,6 +72,11 @@ class Task:
 
             subject = Trained.load(folder.path, hardware.device).on_own_data(self.workspace)
             write_json(folder.path / GAP_FILE, domain_gap(subject))
+
+
+def brief(failure: str) -> str:
+    """A message whole, and a traceback by its last line."""
+    return failure.strip().splitlines()[-1] if failure.startswith("Traceback") else failure.strip()
 
 
 def is_done(folder: RunFolder | None, measures_gap: bool) -> bool:

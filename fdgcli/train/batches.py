@@ -43,9 +43,7 @@ class Batches:
             log.info("Not stored, so computed during training: %s.", ", ".join(computed))
         if "hed" in computed:
             self._hed = load_hed(workspace).to(self._device)
-        self.feed = choose_feed(
-            shards, {ORIGINAL: (ORIGINAL,)} | stored, split.train, self._device, "canny" in computed
-        )
+        self.feed = choose_feed(shards, {ORIGINAL: (ORIGINAL,)} | stored, split.train, hardware, "canny" in computed)
 
     def __call__(self, steps: Iterable[int]) -> Generator[tuple[Tensor, Tensor], None, None]:
         """The inputs and labels of each step."""

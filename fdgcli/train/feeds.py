@@ -12,6 +12,7 @@ from fdg_kernels.definitions import Ints
 from fdg_kernels.torch_ops import upload
 
 from ..data.shards import Shards
+from ..hardware import Hardware
 from ..overlap import map_ahead
 from ..spec.methods import ORIGINAL
 from .draws import Draws
@@ -29,11 +30,13 @@ class Feed(Protocol):
     def __call__(self, steps: Iterable[Draws]) -> Generator[Fetched, None, None]: ...
 
 
-def choose_feed(shards: Shards, stored: Stored, rows: Ints, device: torch.device, host_canny: bool) -> Feed:
+def choose_feed(shards: Shards, stored: Stored, rows: Ints, hardware: Hardware, host_canny: bool) -> Feed:
+    device = hardware.device
     row_bytes = sum(int(np.prod(shards.shape(array))) for arrays in stored.values() for array in arrays)
     if device.type == "cuda" and not host_canny:
+        torch.cuda.empty_cache()  # What an earlier run left cached would count as used.
         free, _ = torch.cuda.mem_get_info(device)
-        if len(rows) * row_bytes < _RESIDENT_SHARE * free:
+        if len(rows) * row_bytes < _RESIDENT_SHARE * free / hardware.sharers:
             return ResidentFeed(shards, stored, rows, device)
     return StreamingFeed(shards, stored, device, host_canny)
 

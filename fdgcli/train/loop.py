@@ -8,6 +8,7 @@ from contextlib import closing
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
 from ..errors import FdgError
 from ..hardware import Hardware
@@ -51,7 +52,7 @@ class Loop:
             while history.step < history.total_steps and not rule.stopped:
                 self._seed_step(history.step)
                 lr = learning_rate(settings, history.step, sampler.steps_per_epoch, history.total_steps)
-                unread_loss += self.learner.step(*next(batches), lr)
+                unread_loss += self._step(*next(batches), lr)
                 rule.after_step(network)
                 history.step += 1
                 validates = history.step % interval == 0 or history.step == history.total_steps
@@ -72,6 +73,20 @@ class Loop:
         if averages and not settings.freeze_batch_norm:
             self._recompute_batch_norm(history.total_steps)
         return history, step, description
+
+    def _step(self, inputs: Tensor, labels: Tensor, lr: float) -> Tensor:
+        try:
+            return self.learner.step(inputs, labels, lr)
+        except torch.OutOfMemoryError:
+            raise FdgError(
+                f"A batch of {len(labels)} images does not fit the device's memory. Lower --batch-size."
+            ) from None
+        except ValueError as error:
+            if len(labels) > 1:
+                raise
+            raise FdgError(
+                f"This backbone cannot train on one image at a time ({error}). Raise --batch-size."
+            ) from None
 
     def _resume(self, rule: Rule) -> History:
         state = self.recorder.load()

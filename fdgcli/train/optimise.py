@@ -30,12 +30,17 @@ def learning_rate(settings: Settings, step: int, steps_per_epoch: int, total_ste
     return settings.lr
 
 
-def make_optimizer(network: Network, settings: Settings, fused: bool = True) -> torch.optim.Optimizer:
+def make_optimizer(network: Network, settings: Settings) -> torch.optim.Optimizer:
+    fused = not next(network.parameters()).is_meta
     common: dict[str, Any] = {"lr": settings.lr, "weight_decay": settings.weight_decay, "fused": fused}
     if settings.optimizer == "sgd":
-        return torch.optim.SGD(
+        sgd = torch.optim.SGD(
             network.parameters(), momentum=settings.momentum, nesterov=settings.momentum > 0, **common
         )
+        # Fused SGD leaves its buffers uninitialised if loss scaling skips the first step.
+        for parameter in network.parameters() if settings.momentum else ():
+            sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+        return sgd
     if settings.optimizer == "adam":
         return torch.optim.Adam(network.parameters(), **common)
     embeddings = {f"backbone.{name}" for name in getattr(network.backbone, "no_weight_decay", set)()}
@@ -52,7 +57,7 @@ class Learner:
     def __init__(self, network: Network, settings: Settings, hardware: Hardware) -> None:
         self.network = network.to_device(hardware.device)
         self._hardware, self._clip_norm = hardware, settings.clip_norm
-        self.optimizer = make_optimizer(network, settings, fused=hardware.device.type in ("cpu", "cuda"))
+        self.optimizer = make_optimizer(network, settings)
         self.scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.precision == "float16")
         self._model: Any = network
         if hardware.ranks > 1:

@@ -1,5 +1,6 @@
 """The kernels as whole-batch torch operators, for any device. None of them waits for the device."""
 
+from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from typing import Any
 
@@ -16,6 +17,10 @@ def upload(values: NDArray[Any], device: torch.device) -> Tensor:
     """Copies a small array to the device. From pageable memory, the copy would wait for queued work."""
     tensor = torch.from_numpy(np.array(values))
     return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+
+
+def without_autocast(like: Tensor) -> AbstractContextManager[object]:
+    return nullcontext() if like.is_meta else torch.autocast(like.device.type, enabled=False)
 
 
 def highpass(images: Tensor, radii: tuple[float, ...]) -> Tensor:
@@ -48,7 +53,7 @@ def mix_amplitudes(images: Tensor, partners: Tensor, weights: Tensor) -> Tensor:
 def gaussian_highpass(images: Tensor, kernel_size: int) -> Tensor:
     down, across = (_blur_matrix(length, kernel_size, images.device) for length in images.shape[1:3])
     grey = _grey(_planes(images))
-    with torch.autocast(_autocast_type(images), enabled=False):
+    with without_autocast(images):
         return _to_uint8((grey - down @ grey @ across.T).abs_())
 
 
@@ -59,7 +64,7 @@ def network_inputs(images: Tensor, distortions: Distortions, out: Tensor) -> Non
     tops, lefts, heights, widths = upload(distortions.boxes.T.astype(np.float32), device)[..., None, None, None]
     down, across = _resizing(tops, heights, height, size), _resizing(lefts, widths, width, size)
     across = torch.where(upload(distortions.flips > 0, device)[:, None, None, None], across.flip(2), across)
-    with torch.autocast(_autocast_type(images), enabled=False):
+    with without_autocast(images):
         planes = (down @ _planes(images) @ across.mT).expand(-1, 3, -1, -1)
     if (distortions.factors != (1, 1, 1, 0)).any():
         planes = _jitter(planes, distortions)
@@ -108,7 +113,7 @@ def _turn_hue(planes: Tensor, turns: Tensor) -> Tensor:
 
 def _remove_low(images: Tensor, vertical: Tensor, horizontal: Tensor, masks: Tensor) -> Tensor:
     planes = _planes(images)
-    with torch.autocast(_autocast_type(images), enabled=False):
+    with without_autocast(images):
         inside = (vertical @ planes @ horizontal.T) * masks
         return _to_uint8((planes - vertical.T @ (inside @ horizontal)).abs_())
 
@@ -120,10 +125,6 @@ def _inverse(half_spectrum: Tensor, width: int) -> Tensor:
     if width % 2 == 0:
         rows.imag[..., -1].zero_()
     return _to_uint8(torch.fft.irfft(rows, n=width))
-
-
-def _autocast_type(tensor: Tensor) -> str:
-    return tensor.device.type if torch.amp.is_autocast_available(tensor.device.type) else "cpu"
 
 
 def _grey(planes: Tensor) -> Tensor:
