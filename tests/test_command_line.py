@@ -5,7 +5,7 @@ import pytest
 
 from fdgcli.cli import main
 
-from .support import finish, start
+from .support import environment, finish, make_dataset, start
 
 WITHOUT_TORCH = """
 import sys
@@ -38,6 +38,11 @@ def test_mistakes_name_the_next_step(fdg, workspace, tmp_path):
     assert "holds no copy of VLCS" in fdg.fails("augment", "vlcs", "--source", "empty")
     (workspace / "fdg.toml").write_text("[default]\nlr = 1")
     assert "Did you mean 'defaults'" in fdg.fails("ablate", "--table", "tail", "--dry-run")
+
+
+def test_names_print_in_an_ascii_locale(tmp_path):
+    source = make_dataset(tmp_path / "own", ["wärd", "lab"], count=2)
+    assert "w\\xe4rd" in finish(start("augment", source, "--size", 16, env=environment(PYTHONIOENCODING="ascii")))[0]
 
 
 def test_the_demo_learns(tmp_path):

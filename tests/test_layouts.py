@@ -329,6 +329,9 @@ def test_wrong_split_lists_name_the_cause(tmp_path, line, message):
 
 def test_incomplete_lists_never_fall_back_to_a_random_split(tmp_path):
     source, lists = pacs(tmp_path / "PACS"), write_lists(tmp_path / "lists")
+    (lists / "sketch_crossval_kfold.txt").write_text("")
+    with pytest.raises(FdgError, match="lists no images"):
+        list_images(source, "pacs", lists)
     for file in lists.glob("sketch_*"):
         file.unlink()
     with pytest.raises(FdgError, match="none for sketch"):

@@ -14,7 +14,6 @@ from benchmarks.baselines import plain_gfnet_block
 from fdgcli import Aloft, TailInteraction
 from fdgcli.models.aloft import BandNoise
 from fdgcli.models.efdmix import mix_by_rank
-from fdgcli.models.fused import gelu
 from fdgcli.models.gfnet import Block
 from fdgcli.models.spectrum import Fourier
 from fdgcli.models.tail import SelfAttention
@@ -58,16 +57,6 @@ def test_a_block_and_its_gradients_equal_the_rfft2_form(height, width):
     for out in (block(grid), plain_gfnet_block(block, grid)):
         outcomes.append([out, *torch.autograd.grad((out * weights).sum(), [grid, *block.parameters()])])
     torch.testing.assert_close(*outcomes, atol=1e-3, rtol=1e-3)
-
-
-def test_gelus_gradient_in_bfloat16():
-    values, gradient = (
-        torch.linspace(-6, 6, 960).view(2, 5, 96).bfloat16().requires_grad_(),
-        torch.randn(2, 5, 96).bfloat16(),
-    )
-    (found,) = torch.autograd.grad(gelu(values), values, gradient)
-    exact = torch.ops.aten.gelu_backward(gradient.double(), values.detach().double())
-    torch.testing.assert_close(found.double(), exact, atol=1e-3, rtol=1e-2)
 
 
 @pytest.mark.parametrize(

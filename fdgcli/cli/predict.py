@@ -41,7 +41,7 @@ def command(
         write_text(output, to_csv(rows))
         terminal.notice(f"Wrote {len(rows) - 1:,} predictions to {output}.")
     else:
-        click.echo(to_csv(rows).encode(errors="backslashreplace").decode(), nl=False)
+        click.echo(to_csv(rows), nl=False)
     if unreadable := [f"{answer.path} cannot be read: {answer.error}" for answer in answers if answer.error]:
         terminal.failure = "\n".join(unreadable)
     return {"run": str(trained.folder.path), "predictions": [asdict(answer) for answer in answers]}

@@ -1,5 +1,6 @@
 """Prints results, notices and progress. Users' names are always text, never markup."""
 
+import io
 import logging
 import os
 import sys
@@ -27,6 +28,8 @@ class Terminal(logging.Handler):
         super().__init__(logging.INFO)
         self.given_workspace = workspace
         self.failure: str | None = None  # fails the command after its output
+        if isinstance(sys.stdout, io.TextIOWrapper):  # A name must print, whatever the locale's encoding.
+            sys.stdout.reconfigure(errors="backslashreplace")
         silent = os.environ.get("RANK", "0") != "0" and "TORCHELASTIC_RUN_ID" in os.environ
         self._results, self._notices = (
             Console(

@@ -50,6 +50,8 @@ def apply_lists(entries: list[Entry], lists: Lists) -> list[Entry]:
         roles: dict[str, str] = {}
         for role, path in lists[domain].items():
             lines = list(_read_list(path))
+            if not lines:
+                raise FdgError(f"{path} lists no images.")
             _check_numbers(path, lines)
             absent += [name for name, _ in lines if _tail(name) not in images]
             for name, _ in lines:

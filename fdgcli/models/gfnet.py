@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from .checkpoints import State
-from .fused import complex_product, gelu
+from .complex_product import complex_product
 from .spectrum import Fourier
 from .weights import with_pretrained
 
@@ -43,7 +43,7 @@ class Block(nn.Module):
         self.drop_rate = drop_rate
 
     def forward(self, grid: Tensor) -> Tensor:
-        hidden = gelu(self.mlp.fc1(self.norm2(self.filter(self.norm1(grid)))))
+        hidden = functional.gelu(self.mlp.fc1(self.norm2(self.filter(self.norm1(grid)))))
         # Scaling the layer's weights by gamma is far less work than scaling its output.
         change = functional.linear(hidden, self.gamma[:, None] * self.mlp.fc2.weight, self.gamma * self.mlp.fc2.bias)
         # The sum stays in the parameters' precision: beside the input, a small change would vanish in bfloat16.

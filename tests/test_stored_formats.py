@@ -1,0 +1,46 @@
+"""What a release stored must open in every later one. Never regenerate a folder of `stored/`: add the next."""
+
+import json
+import shutil
+
+import pytest
+
+from fdgcli.spec.settings import Settings
+
+from .support import ROOT
+
+STORED = ROOT / "tests" / "stored"
+RUN = ("--backbone", "digits", "--recipe", "cnn", "--set", "image_size=16", "--set", "momentum=0", "--lr", 0.1)
+RUN += ("--batch-size", 8, "--target", "sand", "--epochs", 3, "--precision", "float32", "--device", "cpu")
+
+
+@pytest.fixture(params=sorted(path.name for path in STORED.glob("format-*")))
+def stored(request, tmp_path):
+    return shutil.copytree(STORED / request.param, tmp_path / "workspace")
+
+
+def test_shards_verify(fdg, stored):
+    assert fdg("datasets", "--verify")["prepared"][0]["counts"] == {"ink": 12, "neon": 12, "sand": 12}
+
+
+def test_a_finished_run_is_found_and_scores_the_same(fdg, stored):
+    (result,) = stored.glob("runs/*/result.json")
+    (run,) = fdg("train", *RUN, "--method", "highpass+tail")["runs"]
+    assert run["run"] == str(result.parent) and "Already trained" in fdg.stderr
+    (scored,) = fdg("eval", run["run"], "--device", "cpu")["runs"]
+    expected = json.loads((stored / "expected.json").read_text())
+    assert scored["target_accuracy"] == run["target_accuracy"]
+    assert [mistake["confidence"] for mistake in scored["mistakes"]] == pytest.approx(expected["confidences"], abs=1e-4)
+
+
+def test_a_checkpoint_resumes(fdg, stored):
+    (run,) = fdg("train", *RUN, "--method", "erm")["runs"]
+    assert "Resuming at step 2 of 6" in fdg.stderr
+    last = json.loads((stored / run["run"] / "metrics.jsonl").read_text().splitlines()[-1])
+    assert last["val_loss"] == pytest.approx(json.loads((stored / "expected.json").read_text())["val_loss"], abs=1e-4)
+
+
+def test_no_default_has_changed(stored):
+    """A run's identity leaves the defaults out, so a changed one would find the wrong runs."""
+    released = json.loads((stored / "expected.json").read_text())["defaults"]
+    assert Settings(backbone="", method=released["method"]).in_effect().items() >= released.items()
