@@ -46,7 +46,7 @@ def torch_highpass(images: torch.Tensor) -> torch.Tensor:
     out = images.new_empty(5, *images.shape)
     for level, mask in enumerate(half_masks(images.shape[1], images.device)):
         planes = torch.fft.irfft2(spectrum * mask, images.shape[1:3])
-        out[level] = planes.abs_().clamp_(max=255).round_().to(torch.uint8).permute(0, 2, 3, 1)
+        torch.stack(planes.abs_().clamp_(max=255).round_().to(torch.uint8).unbind(1), dim=3, out=out[level])
     return out
 
 

@@ -40,17 +40,16 @@ def speedup(case: str, ours: float, name: str, baseline: float, goal: float | No
     return Outcome(case, f"{1e3 * ours:.3g} ms", f"{name}: {1e3 * baseline:.3g} ms", baseline / ours, goal)
 
 
-def race(entrants: Mapping[str, Callable[[], object]], rounds: int, repeats: int = 1) -> dict[str, float]:
+def race(entrants: Mapping[str, Callable[[], object]], rounds: int, warm_ups: int = 1) -> dict[str, float]:
     """Median seconds for one call. The entrants take turns, so that a slow spell of the machine hits them all."""
     times: dict[str, list[float]] = {name: [] for name in entrants}
-    for run in entrants.values():
+    for run in [*entrants.values()] * warm_ups:
         run()
     for _ in range(rounds):
         for name, run in entrants.items():
             start = time.perf_counter()
-            for _ in range(repeats):
-                run()
-            times[name].append((time.perf_counter() - start) / repeats)
+            run()
+            times[name].append(time.perf_counter() - start)
     return {name: statistics.median(found) for name, found in times.items()}
 
 

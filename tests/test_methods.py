@@ -69,6 +69,15 @@ def test_aloft_matches_its_vectors(mode, strength, noises):
     torch.testing.assert_close(found, planar(vectors[f"out_{mode}"]), atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize("mode", ["e", "s"])
+def test_alofts_gradient_flows_through_its_statistics(mode):
+    def perturbed(spectrum):
+        torch.manual_seed(1)
+        return BandNoise(mode, 1, 0.5, 1, "low").perturb(spectrum)
+
+    assert torch.autograd.gradcheck(perturbed, torch.randn(3, 2, 4, 3, 2, dtype=torch.float64, requires_grad=True))
+
+
 @pytest.mark.parametrize("mode", ["e", "s", "swap", "mix", "only"])
 @pytest.mark.parametrize("band", ["low", "high", "both"])
 def test_aloft_changes_only_its_bands_amplitude(mode, band):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -63,11 +64,11 @@ class BandNoise(nn.Module):
         count = band.shape[2] * band.shape[3] if count is None else count
         if count < 2:
             return band
-        real, imag = band.unbind(1)
-        amplitude = torch.hypot(real + _TINY, imag)
         if self.mode == "e":
-            changed = torch.addcmul(amplitude, noise(amplitude), self.strength * _batch_deviation(amplitude))
-        elif self.mode == "s":
+            noisy: Tensor = _ElementNoise.apply(band, self.strength * noise(band[:, 0]))
+            return noisy
+        amplitude = _amplitude(band)
+        if self.mode == "s":
             total = partial(_band_sum, inside=inside)
             mean = total(amplitude) / count
             deviation = (total((amplitude - mean).square()) / (count - 1) + _VARIANCE_EPS).sqrt()
@@ -109,6 +110,35 @@ class Aloft(nn.Module):
                 self._transforms[key] = Fourier(*key[:2]).to(maps.device)
         fourier = self._transforms[key]
         return fourier.inverse(self.noise.perturb(fourier(maps.permute(0, 2, 3, 1)))).to(maps.dtype).permute(0, 3, 1, 2)
+
+
+class _ElementNoise(torch.autograd.Function):
+    """z (1 + e sd / A), with A = |z| and sd its deviation over the batch. Autograd needs twice the passes."""
+
+    @staticmethod
+    def forward(context: Any, band: Tensor, noise: Tensor) -> Tensor:
+        amplitude = _amplitude(band)
+        centred = amplitude - amplitude.mean(dim=0)
+        deviation = (centred.square().sum(dim=0) / (len(band) - 1) + _VARIANCE_EPS).sqrt()
+        relative = noise / amplitude
+        gain = relative * deviation
+        context.save_for_backward(band, amplitude, centred, deviation, relative, gain)
+        return torch.addcmul(band, band, gain[:, None])
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        band, amplitude, centred, deviation, relative, gain = context.saved_tensors
+        for_gain = (gradient[:, 0] * band[:, 0]).addcmul_(gradient[:, 1], band[:, 1])
+        for_variance = (for_gain * relative).sum(dim=0) / ((len(band) - 1) * deviation)
+        for_amplitude = (centred * for_variance).addcdiv_(for_gain.mul_(gain), amplitude, value=-1)
+        direct = torch.addcmul(gradient, gradient, gain[:, None])
+        return direct.addcmul_(band, for_amplitude.div_(amplitude)[:, None]), None
+
+
+def _amplitude(band: Tensor) -> Tensor:
+    real, imag = band.unbind(1)
+    return torch.addcmul(real * real + _TINY**2, imag, imag).sqrt()
 
 
 def _batch_deviation(values: Tensor) -> Tensor:

@@ -103,5 +103,7 @@ class StreamingFeed:
         return draws, images
 
     def _buffer(self, *shape: int) -> Tensor:
+        if self._device.type != "cuda":
+            return torch.from_numpy(np.empty(shape, np.uint8))  # NumPy asks for huge pages.
         # torch keeps a pool of pinned buffers, and reuses one only after its copy has ended.
-        return torch.empty(shape, dtype=torch.uint8, pin_memory=self._device.type == "cuda")
+        return torch.empty(shape, dtype=torch.uint8, pin_memory=True)

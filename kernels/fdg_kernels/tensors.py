@@ -43,7 +43,9 @@ def gaussian_highpass(images: Tensor, kernel_size: int) -> Tensor:
 def network_inputs(parts: Sequence[tuple[Tensor, Distortions]], size: int) -> Tensor:
     """Joins uint8 (N, H, W, 1 or 3) batches into one distorted, normalised, channels-last (N, 3, size, size)."""
     counts = [len(images) for images, _ in parts]
-    out = torch.empty(sum(counts), size, size, 3, dtype=torch.float32, device=parts[0][0].device)
+    shape, first = (sum(counts), size, size, 3), parts[0][0]
+    # glibc reuses NumPy's freed blocks at once, but not torch's aligned ones, which then fault in anew.
+    out = torch.from_numpy(np.empty(shape, np.float32)) if first.is_cpu else first.new_empty(shape, dtype=torch.float32)
     for (images, distortions), part in zip(parts, out.split(counts), strict=True):
         if images.is_cpu:
             cpu.network_inputs(images.numpy(), distortions, part.numpy())

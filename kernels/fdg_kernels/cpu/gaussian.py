@@ -67,4 +67,4 @@ def _subtract_blur_down(grey: Floats, across: Floats, taps: Floats, source: Ints
                 sums = _add_tap(sums, across[np.uintp(source[row + tap])], start, taps[tap])
             for part in range(4):
                 place = (row, start + part * LANES)
-                store(out, place, absolute(load(grey, place) - sums[part]) + 0.5)
+                store(out, place, absolute(load(grey, place) - sums[part]))

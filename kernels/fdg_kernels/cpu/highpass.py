@@ -1,7 +1,6 @@
 """The high-pass filter as the image less its projection on a few sines and cosines.
 
-Rows h and H - h share their cosines and negate their sines, so the work is done once for each such pair:
-on its mean (the even part) and on half its difference (the odd part).
+Rows h and H - h share their cosines and negate their sines, so the work is done once for each such pair.
 """
 
 import math
@@ -14,14 +13,14 @@ from ..definitions import Floats, Images, Ints, thin_form
 from ..threads import for_ranges
 from .matmul import ROW_BLOCK, matmul
 from .rows import padded_rows, row_length, unpadded
-from .simd import LANES, Vector, absolute, aligned_zeros, inline, kernel, load, minimum, round_up, store
+from .simd import LANES, Vector, absolute, aligned_zeros, inline, kernel, load, round_up, splat, store
 
 
 class _Plan(NamedTuple):
     """Arrays with a first axis of 2 hold the cosine and the sine of each vertical frequency."""
 
-    down: Floats  # (2, frequency, row pair): projects the even and odd parts
-    up: Floats  # (row pair, frequency, 2): rebuilds them
+    down: Floats  # (2, frequency, row pair): projects the sums and the differences of row pairs
+    up: Floats  # (row pair, frequency, 2): rebuilds their low frequencies
     across: Floats  # (row length, coefficient): the horizontal basis, for interleaved channels
     back: Floats  # its transpose
     masks: Floats  # (level, 2 * frequency, coefficient)
@@ -36,12 +35,12 @@ def highpass(images: Images, radii: tuple[float, ...]) -> Images:
     (_, frequencies, pairs), (length, coefficients) = plan.down.shape, plan.across.shape
 
     def work(start: int, stop: int) -> None:
-        folded = aligned_zeros(2, pairs, length)
+        folded = aligned_zeros(2, pairs, 2 * LANES)
         lines = aligned_zeros(2 * frequencies, length)
         spectra = aligned_zeros(2, 2 * frequencies, coefficients)
         for index in range(start, stop):
             _project(rows[index], plan.down, plan.across, folded, lines, spectra[0])
-            _subtract_discs(folded, spectra, plan.masks, plan.extents, plan.back, plan.up, lines, out, index)
+            _subtract_discs(rows[index], spectra, plan.masks, plan.extents, plan.back, plan.up, lines, out, index)
 
     for_ranges(count, work)
     return unpadded(out, width)
@@ -56,8 +55,8 @@ def _plan(height: int, width: int, radii: tuple[float, ...]) -> _Plan:
 
     up = np.zeros((round_up(pairs, 2), frequencies, 2), np.float32)
     up[:pairs, frequency, is_sine] = vertical[:, :pairs].T
-    rows_in_pair = np.where(2 * np.arange(len(up)) % height == 0, 1, 2).astype(np.float32)
-    down = np.ascontiguousarray(up.T * rows_in_pair)
+    # A row that is its own mirror is added to itself, so it counts half.
+    down = np.ascontiguousarray(up.T * np.where(2 * np.arange(len(up)) % height == 0, 0.5, 1), np.float32)
 
     across = aligned_zeros(row_length(width), row_length(len(horizontal)))
     across[: 3 * width, : 3 * len(horizontal)] = np.kron(horizontal.T, np.eye(3))
@@ -72,23 +71,24 @@ def _plan(height: int, width: int, radii: tuple[float, ...]) -> _Plan:
 
 @kernel
 def _project(image: Images, down: Floats, across: Floats, folded: Floats, lines: Floats, spectrum: Floats) -> None:
-    """Fills `folded` with the even and odd parts, and `spectrum` with rows of cosines, then rows of sines."""
+    """Fills `spectrum` with the rows of the cosines, then those of the sines."""
     height, length = image.shape
     frequencies, pairs = down.shape[1], height // 2 + 1
-    for row in range(pairs):
-        mirror = (height - row) % height
-        for column in range(0, length, LANES):
-            top, bottom = load(image, (row, column)) * 0.5, load(image, (mirror, column)) * 0.5
-            store(folded, (0, row, column), top + bottom)
-            store(folded, (1, row, column), top - bottom)
-    matmul(down[0], folded[0], lines, frequencies, pairs)
-    matmul(down[1], folded[1], lines[frequencies:], frequencies, pairs)
-    matmul(lines, across, spectrum, 2 * frequencies, length)
+    for left in range(0, length, 2 * LANES):
+        for row in range(pairs):
+            mirror = height - row if row else 0
+            for column in range(0, 2 * LANES, LANES):
+                top, bottom = load(image, (row, left + column)), load(image, (mirror, left + column))
+                store(folded, (0, row, column), top + bottom)
+                store(folded, (1, row, column), top - bottom)
+        matmul(down[0], folded[0], lines, frequencies, pairs, left)
+        matmul(down[1], folded[1], lines[frequencies:], frequencies, pairs, left)
+    matmul(lines, across, spectrum, 2 * frequencies, length, 0)
 
 
 @kernel
 def _subtract_discs(
-    folded: Floats,
+    image: Images,
     spectra: Floats,
     masks: Floats,
     extents: Ints,
@@ -105,37 +105,34 @@ def _subtract_discs(
             for column in range(0, spectra.shape[2], LANES):
                 inside = load(spectra, (0, source, column)) * load(masks, (level, row, column))
                 store(spectra, (1, row, column), inside)
-        matmul(spectra[1], back, lines, 2 * extents[level, 0], extents[level, 1])
-        _subtract(folded, lines, up, extents[level, 0], out[level, index])
+        matmul(spectra[1], back, lines, 2 * extents[level, 0], extents[level, 1], 0)
+        _subtract(image, lines, up, extents[level, 0], out[level, index])
 
 
 @kernel
-def _subtract(folded: Floats, lines: Floats, up: Floats, frequencies: int, out: Images) -> None:
+def _subtract(image: Images, lines: Floats, up: Floats, frequencies: int, out: Images) -> None:
     """Two row pairs and two vectors at a time, which makes eight independent sums."""
     for a in range(0, len(up), 2):
         b = a + 1
         for left in range(0, out.shape[1], 2 * LANES):
             right = left + LANES
-            even_al, odd_al = load(folded, (0, a, left)), load(folded, (1, a, left))
-            even_ar, odd_ar = load(folded, (0, a, right)), load(folded, (1, a, right))
-            even_bl, odd_bl = load(folded, (0, b, left)), load(folded, (1, b, left))
-            even_br, odd_br = load(folded, (0, b, right)), load(folded, (1, b, right))
+            even_al = even_ar = even_bl = even_br = odd_al = odd_ar = odd_bl = odd_br = splat(0.0)
             for u in range(frequencies):
                 cos_l, cos_r = load(lines, (2 * u, left)), load(lines, (2 * u, right))
                 sin_l, sin_r = load(lines, (2 * u + 1, left)), load(lines, (2 * u + 1, right))
-                even_al, even_ar = even_al - cos_l * up[a, u, 0], even_ar - cos_r * up[a, u, 0]
-                even_bl, even_br = even_bl - cos_l * up[b, u, 0], even_br - cos_r * up[b, u, 0]
-                odd_al, odd_ar = odd_al - sin_l * up[a, u, 1], odd_ar - sin_r * up[a, u, 1]
-                odd_bl, odd_br = odd_bl - sin_l * up[b, u, 1], odd_br - sin_r * up[b, u, 1]
-            _store_pair(out, a, left, even_al, odd_al)
-            _store_pair(out, a, right, even_ar, odd_ar)
+                even_al, even_ar = even_al + cos_l * up[a, u, 0], even_ar + cos_r * up[a, u, 0]
+                even_bl, even_br = even_bl + cos_l * up[b, u, 0], even_br + cos_r * up[b, u, 0]
+                odd_al, odd_ar = odd_al + sin_l * up[a, u, 1], odd_ar + sin_r * up[a, u, 1]
+                odd_bl, odd_br = odd_bl + sin_l * up[b, u, 1], odd_br + sin_r * up[b, u, 1]
+            _store_pair(image, out, a, left, even_al, odd_al)
+            _store_pair(image, out, a, right, even_ar, odd_ar)
             if 2 * b <= len(out):
-                _store_pair(out, b, left, even_bl, odd_bl)
-                _store_pair(out, b, right, even_br, odd_br)
+                _store_pair(image, out, b, left, even_bl, odd_bl)
+                _store_pair(image, out, b, right, even_br, odd_br)
 
 
 @inline
-def _store_pair(out: Images, row: int, column: int, even: Vector, odd: Vector) -> None:
-    mirror = len(out) - row if row else 0
-    store(out, (mirror, column), minimum(absolute(even - odd) + 0.5, 255.0))
-    store(out, (row, column), minimum(absolute(even + odd) + 0.5, 255.0))
+def _store_pair(image: Images, out: Images, row: int, column: int, even: Vector, odd: Vector) -> None:
+    top, bottom = (row, column), (len(out) - row if row else 0, column)
+    store(out, bottom, absolute(load(image, bottom) - (even - odd)))
+    store(out, top, absolute(load(image, top) - (even + odd)))

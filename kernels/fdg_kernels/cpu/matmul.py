@@ -1,15 +1,18 @@
 """A small matrix product whose sums stay in registers."""
 
 from ..definitions import Floats
-from .simd import LANES, kernel, load, splat, store
+from .simd import LANES, Vector, inline, kernel, load, splat, store
 
 ROW_BLOCK = 4
 
 
 @kernel
-def matmul(left: Floats, right: Floats, out: Floats, rows: int, depth: int) -> None:
-    """out[:rows] = left[:rows, :depth] @ right[:depth], in blocks of 4 rows and 32 columns, which must exist."""
-    for first in range(0, out.shape[1], 2 * LANES):
+def matmul(left: Floats, right: Floats, out: Floats, rows: int, depth: int, shift: int) -> None:
+    """Writes left[:rows, :depth] @ right[:depth] to `out`, from column `shift` on.
+
+    It works in whole blocks of 4 rows and 32 columns, which must exist.
+    """
+    for first in range(0, right.shape[1], 2 * LANES):
         second = first + LANES
         for row in range(0, rows, ROW_BLOCK):
             a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = splat(0.0)
@@ -20,8 +23,13 @@ def matmul(left: Floats, right: Floats, out: Floats, rows: int, depth: int) -> N
                 b0, b1 = b0 + x0 * b, b1 + x1 * b
                 c0, c1 = c0 + x0 * c, c1 + x1 * c
                 d0, d1 = d0 + x0 * d, d1 + x1 * d
-            for column, sum_a, sum_b, sum_c, sum_d in ((first, a0, b0, c0, d0), (second, a1, b1, c1, d1)):
-                store(out, (row, column), sum_a)
-                store(out, (row + 1, column), sum_b)
-                store(out, (row + 2, column), sum_c)
-                store(out, (row + 3, column), sum_d)
+            _store_row(out, row, shift + first, a0, a1)
+            _store_row(out, row + 1, shift + first, b0, b1)
+            _store_row(out, row + 2, shift + first, c0, c1)
+            _store_row(out, row + 3, shift + first, d0, d1)
+
+
+@inline
+def _store_row(out: Floats, row: int, column: int, first: Vector, second: Vector) -> None:
+    store(out, (row, column), first)
+    store(out, (row, column + LANES), second)

@@ -159,12 +159,13 @@ def load(_: Any, array: Any, index: Any) -> Any:
 
 @_intrinsic
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
-    """Writes 16 values from `array[index]` on. For bytes they must lie in [0, 256), and are truncated."""
+    """Writes 16 values from `array[index]` on. For bytes they must not be negative; they round, and stop at 255."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         value = values[2]
         if array.dtype == types.uint8:
-            value = builder.trunc(builder.fptosi(value, _INTS), _BYTES)
+            rounded = _call(builder, "llvm.lrint.v16i32.v16f32", _INTS, value)
+            value = builder.trunc(_call(builder, "llvm.umin.v16i32", _INTS, rounded, _INTS([255] * LANES)), _BYTES)
         address = builder.bitcast(_address(context, builder, signature, values), value.type.as_pointer())
         builder.store(value, address, align=1)
 

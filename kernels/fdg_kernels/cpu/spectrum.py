@@ -17,7 +17,6 @@ from .simd import (
     Vector,
     absolute,
     aligned_zeros,
-    clamp,
     floor,
     if_less,
     inline,
@@ -132,8 +131,8 @@ def _up(half: Floats, out: Images, radices: Ints, roots: Floats, places: Ints, l
         fft(line, radices, roots, lines[2])
         for row in range(height):
             second, first = get(line, places[row])
-            store(out, (row, left), clamp(first + 0.5, 255.0))
-            store(out, (row, left + LANES), clamp(second + 0.5, 255.0))
+            store(out, (row, left), maximum(first, 0.0))
+            store(out, (row, left + LANES), maximum(second, 0.0))
 
 
 @inline
