@@ -15,6 +15,7 @@ CASES = {
     "augment": "augmenting",
     "batches": "training",
     "epoch": "training",
+    "resnet": "networks",
     "gfnet": "networks",
     "scale": "scaling",
     "planning": "scaling",

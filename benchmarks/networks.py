@@ -1,4 +1,4 @@
-"""One training step of GFNet-H-Ti at 224 pixels."""
+"""One training step of GFNet-H-Ti and of ResNet-18, at 224 pixels."""
 
 from functools import partial
 
@@ -12,6 +12,23 @@ from .harness import Options, Outcome, race, speedup
 from .training import learner_for, settings_for
 
 _BATCH = 16
+
+
+def resnet(_: Options) -> list[Outcome]:
+    """In float32, which a CPU without bfloat16 trains in. Both are channels-last, with a fused optimiser."""
+    hardware = Hardware.choose("cpu", "float32")
+    hardware.tune()
+    ours, plain = (learner_for(settings_for("erm"), hardware) for _ in range(2))
+    inputs, labels = torch.randn(2 * _BATCH, 224, 224, 3).permute(0, 3, 1, 2), torch.arange(2 * _BATCH) % 7
+
+    def plain_step() -> None:
+        torch.nn.functional.cross_entropy(plain.network(inputs), labels).backward()
+        plain.optimizer.step()
+        plain.optimizer.zero_grad()
+
+    times = race({"fdg": partial(ours.step, inputs, labels, 1e-5), "torch": plain_step}, rounds=5, warm_ups=2)
+    each = {name: seconds / len(inputs) for name, seconds in times.items()}
+    return [speedup("ResNet-18 step, float32", each["fdg"], "torch's convolutions", each["torch"], None)]
 
 
 def gfnet(_: Options) -> list[Outcome]:

@@ -103,7 +103,7 @@ def _check_device(images: Images, device: str) -> tuple[bool, str]:
     )
     weight = torch.randn(16, 3, 3, 3, generator=torch.Generator().manual_seed(0))
     expected = torch.conv2d(on_host.double(), weight.double())
-    with Hardware.choose(device).autocast():
+    with Hardware.choose(device).fast_arithmetic():
         error = float((torch.conv2d(on_device, weight.to(device)).cpu() - expected).norm() / expected.norm())
     return passed and error < 0.02, f"{detail}, convolution {error:.1%} (limit 2%)"
 

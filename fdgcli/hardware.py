@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, distributed
 
 from fdg_kernels import threads
+from fdg_kernels.convolution import WinogradConvolutions
 
 from .errors import FdgError
 
@@ -45,10 +46,11 @@ class Hardware:
     def describe(self) -> str:
         return torch.cuda.get_device_name(self.device) if self.is_cuda else self.device.type
 
-    def autocast(self) -> AbstractContextManager[object]:
-        if self.precision == "float32":
-            return nullcontext()
-        return torch.autocast(self.device.type, getattr(torch, self.precision))
+    def fast_arithmetic(self) -> AbstractContextManager[object]:
+        """For the forward passes of training. Scoring uses torch's plain float32."""
+        if self.precision != "float32":
+            return torch.autocast(self.device.type, getattr(torch, self.precision))
+        return nullcontext() if self.is_cuda or self.compile else WinogradConvolutions()
 
     def tune(self) -> None:
         """Process-wide switches for speed."""

@@ -109,13 +109,13 @@ def test_the_spectrum_of_a_diagonal_wave():
     assert float(curve[3] - curve[0]) == pytest.approx(np.log(0.5 / 4), abs=1e-4) and curve[[1, 2, 4]].max() < -5
 
 
-def test_grad_cam_of_a_pooling_head_is_its_class_activation_map():
+@pytest.mark.parametrize(("backbone", "axes"), [("resnet18", "bchw"), ("gfnet-h-ti", "bhwc")])
+def test_grad_cam_of_a_pooling_head_is_its_class_activation_map(backbone, axes):
     torch.manual_seed(0)
-    network, images = network_for("resnet18", "erm", 96).eval(), torch.randn(2, 3, 96, 96)
+    network, images = network_for(backbone, "erm", 96).eval(), torch.randn(2, 3, 96, 96)
     guesses, heat = analyses.grad_cam(network, images)
-    cam = torch.einsum(
-        "bchw,bc->bhw", network.backbone.forward_features(images), network.backbone.fc.weight[guesses]
-    ).relu()
+    features, weights = network.backbone.forward_features(images), network.backbone.get_classifier().weight
+    cam = torch.einsum(f"{axes},bc->bhw", features, weights[guesses]).relu()
     assert torch.equal(guesses, network(images).argmax(1))
     torch.testing.assert_close(heat, cam / cam.amax((1, 2), keepdim=True), atol=1e-4, rtol=0)
 
@@ -125,7 +125,10 @@ def test_grad_cam_of_a_pooling_head_is_its_class_activation_map():
 )
 def test_grad_cam_finds_a_map_in_any_backbone(backbone, method):
     torch.manual_seed(0)
-    _, heat = analyses.grad_cam(network_for(backbone, method, 96).eval(), torch.randn(4, 3, 96, 96))
+    network = network_for(backbone, method, 96).eval()
+    if backbone == "gmlp-s":  # timm starts its head at zero.
+        torch.nn.init.normal_(network.backbone.head.weight)
+    _, heat = analyses.grad_cam(network, torch.randn(4, 3, 96, 96))
     assert heat.shape[1] == heat.shape[2] > 1 and heat.max() == 1 and heat.min() < 1
 
 

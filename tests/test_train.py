@@ -11,6 +11,7 @@ from safetensors.torch import load_file
 
 from fdg_kernels import reference
 from fdg_kernels.definitions import IMAGENET_MEAN, IMAGENET_STD
+from fdgcli import load_model
 from fdgcli.data.shards import Shards
 from fdgcli.data.splits import split_for
 from fdgcli.hardware import Hardware
@@ -26,6 +27,7 @@ from .support import TINY, error, finish, make_dataset, network_for, same_weight
 
 EVERYTHING = ("--method", "highpass+tail+aloft-e+efdmix+swad", "--set", "swad.every=3")
 WITH_BATCH_NORM = ("--backbone", "test_resnet", "--no-pretrained", "--set", "image_size=64")
+FROM_ORIGINALS = ("--set", "batch_norm_from_originals=true")
 CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
 
 
@@ -93,7 +95,7 @@ def test_the_seed_decides_the_weights(fdg, prepared):
     assert not same_weights(first, fdg.train("--epochs", 1, *EVERYTHING, "--seed", 1))
 
 
-@pytest.mark.parametrize("options", [(), (*EVERYTHING, *WITH_BATCH_NORM)])
+@pytest.mark.parametrize("options", [(), (*EVERYTHING, *WITH_BATCH_NORM), (*WITH_BATCH_NORM, *FROM_ORIGINALS)])
 @pytest.mark.parametrize("fault", [KeyboardInterrupt(), OSError(28, "No space left on device")])
 def test_a_run_stopped_mid_epoch_resumes_to_the_same_result(fdg, prepared, monkeypatch, options, fault):
     unbroken = set_aside(fdg.train("--epochs", 2, *options))
@@ -188,6 +190,16 @@ def test_all_four_slots_train_as_one_run_and_swad_renews_batch_norm(fdg, prepare
     run = fdg.train("--method", "highpass+tail+aloft-e+swad", "--set", "swad.every=2", *options)
     assert "SWAD" in run["selection"] and fdg("eval", run["run"])["runs"][0]["val_accuracy"] == run["val_accuracy"]
     assert load_file(Path(run["run"], "model.safetensors"))["backbone.bn1.num_batches_tracked"] == 3
+
+
+@pytest.mark.parametrize("device", ["cpu", CUDA])
+def test_batch_norm_from_originals_leaves_the_views_out_of_the_statistics_only(fdg, prepared, device):
+    options = (*WITH_BATCH_NORM, "--method", "gaussian", "--epochs", 1, "--device", device, "--precision", "float32")
+    mixed, apart = fdg.train(*options), fdg.train(*options, *FROM_ORIGINALS)
+    assert metrics(apart)[0]["train_loss"] == pytest.approx(metrics(mixed)[0]["train_loss"], rel=1e-3)
+    convolution, norm = load_model(apart["run"]).backbone.conv1[:2].cpu()
+    inputs = torch.cat([inputs for inputs, _ in batches_for(prepared, method="erm", image_size=64)(range(6, 16))])
+    torch.testing.assert_close(norm.running_mean, convolution(inputs).mean((0, 2, 3)), atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize("device", ["cpu", CUDA])

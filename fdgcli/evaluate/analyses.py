@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -78,12 +79,12 @@ def feature_spectra(subject: Subject, most: int) -> dict[str, Curve]:
     """For each stage, the log amplitude along the diagonal, less its value at 0. Frequencies are in units of pi."""
     network = subject.run.network
     sums: dict[int, Tensor] = {}
+    sides: dict[int, int] = {}
 
     def add(stage: int, _module: object, _inputs: object, features: Tensor) -> None:
-        sums[stage] = sums.get(stage, 0) + diagonal_log_amplitude(network.layout.to_grid(features)).sum(0).cpu()
-        sides[stage] = network.layout.to_grid(features).shape[1]
+        grid = network.layout.to_grid(features)
+        sums[stage], sides[stage] = sums.get(stage, 0) + diagonal_log_amplitude(grid).sum(0).cpu(), grid.shape[1]
 
-    sides: dict[int, int] = {}
     rows = subject.sample(subject.target, most)
     with ExitStack() as hooks:
         for stage, module in enumerate(stage_modules(network.backbone), 1):
@@ -107,28 +108,32 @@ def diagonal_log_amplitude(grid: Tensor) -> Tensor:
 
 def grad_cam(network: Network, inputs: Tensor) -> tuple[Tensor, Tensor]:
     """For each image, the predicted class and where the last feature map speaks for it: (B, H, W), from 0 to 1."""
-    tapped: list[Tensor] = []
+    backbone, tapped = network.backbone, []
 
-    def tap(_module: object, _inputs: object, features: Tensor) -> Tensor:
+    def tap(features: Tensor) -> Tensor:
         tapped.append(features.detach().requires_grad_())
         return tapped[0].clone()
 
-    with torch.enable_grad(), _cam_layer(network).register_forward_hook(tap):
-        best = network(inputs).max(dim=1)
+    with torch.enable_grad():
+        if network.layout.prefix_tokens and network.tail is None:
+            # The head may read a class token alone, and then the last block's patches have no gradient.
+            with _block_before_last(backbone).register_forward_hook(lambda _module, _inputs, out: tap(out)):
+                logits = network(inputs)
+        else:
+            # After any final layer norm, through which a position's gradient is orthogonal to its features.
+            logits = backbone.forward_head(network.with_tail(tap(backbone.forward_features(inputs))))
+        best = logits.max(dim=1)
         (gradient,) = torch.autograd.grad(best.values.sum(), tapped[0])
     weights = network.layout.to_grid(gradient).mean(dim=(1, 2), keepdim=True)
     heat = (network.layout.to_grid(tapped[0].detach()) * weights).sum(dim=3).relu()
     return best.indices, heat / heat.amax(dim=(1, 2), keepdim=True).clamp(min=1e-12)
 
 
-def _cam_layer(network: Network) -> torch.nn.Module:
-    """The last stage. Where the head reads a class token, the last block's patches have no gradient."""
-    backbone = network.backbone
-    if not (stages := stage_modules(backbone)):
-        raise FdgError("This backbone does not name its stages, so Grad-CAM has no layer to read.")
-    if network.layout.prefix_tokens and network.tail is None and len(backbone.feature_info) > 1:
-        return backbone.get_submodule(backbone.feature_info[-2]["module"])  # type: ignore[no-any-return]
-    return stages[-1]
+def _block_before_last(backbone: Any) -> torch.nn.Module:
+    if len(blocks := list(getattr(backbone, "feature_info", ()))) < 2:
+        raise FdgError("This backbone does not name its blocks, so Grad-CAM has no layer to read.")
+    block: torch.nn.Module = backbone.get_submodule(blocks[-2]["module"])
+    return block
 
 
 def _inputs(subject: Subject, rows: Ints) -> Iterator[Tensor]:

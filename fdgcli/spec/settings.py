@@ -86,6 +86,7 @@ class Settings(Frozen):
     batch_per_domain: bool = False
     validate_every: NonNegativeInt = 0  # in steps; 0 is once an epoch
     freeze_batch_norm: bool = False
+    batch_norm_from_originals: bool = False  # the statistics for evaluation leave the views out
 
     optimizer: Literal["sgd", "adam", "adamw"] = "sgd"
     lr: PositiveFloat = 1e-3

@@ -28,7 +28,7 @@ class Batches:
     def __init__(
         self, shards: Shards, split: Split, settings: Settings, hardware: Hardware, workspace: Workspace
     ) -> None:
-        self._settings, self._device = settings, hardware.device
+        self._shards, self._settings, self._device = shards, settings, hardware.device
         self._labels = relabel(shards.class_names, split.classes)[shards.labels]
         domains, size = shards.domains[split.train], shards.manifest.size
         self.sampler = Sampler(settings, split.train, domains, size, hardware.rank, hardware.ranks)
@@ -53,6 +53,12 @@ class Batches:
                 parts = [(self._view(view, images, draws), draws.distortions[view]) for view in draws.distortions]
                 labels = upload(np.tile(self._labels[draws.rows], len(parts)), self._device)
                 yield tensors.network_inputs(parts, settings.image_size), labels
+
+    def originals(self, step: int) -> Tensor:
+        """A step's inputs without their views. It goes past the feed, which may be in the middle of an epoch."""
+        draws = self.sampler.draw(step)
+        images = upload(self._shards.read(draws.rows), self._device)
+        return tensors.network_inputs([(images, draws.distortions[ORIGINAL])], self._settings.image_size)
 
     def _view(self, view: str, fetched: dict[str, Tensor], draws: Draws) -> Tensor:
         images = fetched[view] if view in fetched else self._compute(view, fetched[ORIGINAL], draws)

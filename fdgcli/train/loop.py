@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 # Reading the loss waits for the device, so on a GPU it is read only this often.
 _GPU_STEPS_BETWEEN_READS = 50
 _MOST_BATCH_NORM_STEPS = 500
+_RUNNING_MEAN_STEPS = 10  # about what a running mean remembers, at torch's momentum of 0.1
 
 
 @dataclass(frozen=True)
@@ -70,8 +71,8 @@ class Loop:
                 self.on_progress(history)
 
         step, description = rule.restore(network)
-        if averages and not settings.freeze_batch_norm:
-            self._recompute_batch_norm(history.total_steps)
+        if averages:  # Averaged weights need statistics of their own.
+            self._recompute_batch_norm(min(sampler.steps_per_epoch, _MOST_BATCH_NORM_STEPS))
         return history, step, description
 
     def _step(self, inputs: Tensor, labels: Tensor, lr: float) -> Tensor:
@@ -107,6 +108,8 @@ class Loop:
 
     def _validate(self, history: History, rule: Rule, lr: float) -> None:
         network = self.learner.network
+        if self.settings.batch_norm_from_originals and self.settings.views:
+            self._recompute_batch_norm(_RUNNING_MEAN_STEPS)
         self.hardware.adopt_leaders(list(network.buffers()))
         accuracy, loss = self.validate()
         _require_finite(loss, history.step)
@@ -127,20 +130,25 @@ class Loop:
         network.train()
 
     @torch.no_grad()
-    def _recompute_batch_norm(self, first_step: int) -> None:
-        """Averaged weights need statistics of their own."""
-        network = self.learner.network.eval()
-        if not (norms := network.batch_norms()):
+    def _recompute_batch_norm(self, count: int) -> None:
+        """Replaces the running statistics with their mean over `count` further batches."""
+        network, first = self.learner.network.eval(), self.batches.sampler.total_steps
+        norms, steps = network.batch_norms(), range(first, first + count)
+        if not norms or self.settings.freeze_batch_norm:
             return
+        momenta = [norm.momentum for norm in norms]
         for norm in norms:
             norm.reset_running_stats()
             norm.train()
-        count = min(self.batches.sampler.steps_per_epoch, _MOST_BATCH_NORM_STEPS)
-        for seen, (inputs, _) in enumerate(self.batches(range(first_step, first_step + count)), 1):
+        whole = (inputs for inputs, _ in self.batches(steps))
+        batches = map(self.batches.originals, steps) if self.settings.batch_norm_from_originals else whole
+        for seen, inputs in enumerate(batches, 1):
             for norm in norms:
                 norm.momentum = 1 / seen
-            with self.hardware.autocast():
+            with self.hardware.fast_arithmetic():
                 network(inputs)
+        for norm, momentum in zip(norms, momenta, strict=True):
+            norm.momentum = momentum
         self.hardware.adopt_leaders(list(network.buffers()))
 
 

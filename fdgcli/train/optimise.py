@@ -68,7 +68,7 @@ class Learner:
     def step(self, inputs: Tensor, labels: Tensor, lr: float) -> Tensor:
         for group in self.optimizer.param_groups:
             group["lr"] = lr
-        with self._hardware.autocast():
+        with self._hardware.fast_arithmetic():
             loss = functional.cross_entropy(self._model(inputs).float(), labels)
         self.scaler.scale(loss).backward()
         if self._clip_norm:
