@@ -19,9 +19,8 @@ from fdg_kernels.definitions import Images, Ints
 
 from ..errors import FdgError
 from ..files import atomic
+from .direct_write import PAGE, write_at
 from .manifest import SHARD_FORMAT, ShardFile
-
-_PAGE = 4096
 
 
 class DamagedShard(FdgError):
@@ -61,7 +60,7 @@ def write_shard(
     layout.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
     with atomic(path) as temporary:
         try:
-            with h5py.File(temporary, "w", locking=False, alignment_threshold=_PAGE, alignment_interval=_PAGE) as file:
+            with h5py.File(temporary, "w", locking=False, alignment_threshold=PAGE, alignment_interval=PAGE) as file:
                 file.attrs.update(format=SHARD_FORMAT, digest=digest)
                 file["paths"], file["skipped"] = _strings(rows.paths), _strings(rows.skipped)
                 file["class_names"], file["domain_names"] = _strings(classes), _strings(domains)
@@ -72,9 +71,7 @@ def write_shard(
             if number := re.search(r"errno = (\d+)", str(error)):
                 raise OSError(int(number[1]), os.strerror(int(number[1])), str(path)) from None
             raise
-        with temporary.open("r+b") as raw:
-            raw.seek(offset)
-            raw.write(images.reshape(-1).data)
+        write_at(temporary, offset, images)
     return describe(path, digest)
 
 
