@@ -1,4 +1,7 @@
 import multiprocessing
+import os
+import subprocess
+import sys
 
 import cv2
 import numpy as np
@@ -145,3 +148,29 @@ def test_threads_change_nothing_and_survive_a_fork(monkeypatch):
 def test_bad_arguments(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call(photos(8, 8))
+
+
+OTHER_WIDTH = """
+import sys
+from unittest import mock
+
+import numba
+import numpy as np
+from llvmlite import binding
+
+numba.njit(lambda: 0)()  # Numba reads the real features first.
+wide = not binding.get_host_cpu_features().get("avx512f")
+with mock.patch.object(binding, "get_host_cpu_features", lambda: {"avx512f": wide}):
+    from fdg_kernels import LEVELS, highpass
+    from fdg_kernels.cpu import simd
+assert simd.WIDE == wide
+np.save(sys.argv[1], highpass(np.load(sys.argv[1]), LEVELS))
+"""
+
+
+def test_the_block_width_of_other_processors(tmp_path):
+    images = np.random.default_rng(0).integers(0, 256, (2, 227, 101, 3), np.uint8)
+    np.save(file := tmp_path / "images.npy", images)
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", OTHER_WIDTH, file], env=environment, check=True)
+    assert error(np.load(file), reference.highpass(images, LEVELS)).max() <= 1

@@ -13,7 +13,7 @@ from ..definitions import Floats, Images, Ints, thin_form
 from ..threads import for_ranges
 from .matmul import ROW_BLOCK, matmul
 from .rows import padded_rows, row_length, unpadded
-from .simd import LANES, Vector, absolute, aligned_zeros, inline, kernel, load, round_up, splat, store
+from .simd import LANES, SECOND, WIDE, Vector, absolute, aligned_zeros, inline, kernel, load, round_up, splat, store
 
 
 class _Plan(NamedTuple):
@@ -111,11 +111,11 @@ def _subtract_discs(
 
 @kernel
 def _subtract(image: Images, lines: Floats, up: Floats, frequencies: int, out: Images) -> None:
-    """Two row pairs and two vectors at a time, which makes eight independent sums."""
+    """Two row pairs at a time, and where it is `WIDE` two vectors, to keep the multiply-add units busy."""
     for a in range(0, len(up), 2):
         b = a + 1
-        for left in range(0, out.shape[1], 2 * LANES):
-            right = left + LANES
+        for left in range(0, out.shape[1], LANES + SECOND):
+            right = left + SECOND
             even_al = even_ar = even_bl = even_br = odd_al = odd_ar = odd_bl = odd_br = splat(0.0)
             for u in range(frequencies):
                 cos_l, cos_r = load(lines, (2 * u, left)), load(lines, (2 * u, right))
@@ -125,10 +125,12 @@ def _subtract(image: Images, lines: Floats, up: Floats, frequencies: int, out: I
                 odd_al, odd_ar = odd_al + sin_l * up[a, u, 1], odd_ar + sin_r * up[a, u, 1]
                 odd_bl, odd_br = odd_bl + sin_l * up[b, u, 1], odd_br + sin_r * up[b, u, 1]
             _store_pair(image, out, a, left, even_al, odd_al)
-            _store_pair(image, out, a, right, even_ar, odd_ar)
+            if WIDE:
+                _store_pair(image, out, a, right, even_ar, odd_ar)
             if 2 * b <= len(out):
                 _store_pair(image, out, b, left, even_bl, odd_bl)
-                _store_pair(image, out, b, right, even_br, odd_br)
+                if WIDE:
+                    _store_pair(image, out, b, right, even_br, odd_br)
 
 
 @inline

@@ -1,7 +1,7 @@
 """A small matrix product whose sums stay in registers."""
 
 from ..definitions import Floats
-from .simd import LANES, Vector, inline, kernel, load, splat, store
+from .simd import LANES, SECOND, WIDE, Vector, inline, kernel, load, splat, store
 
 ROW_BLOCK = 4
 
@@ -12,8 +12,8 @@ def matmul(left: Floats, right: Floats, out: Floats, rows: int, depth: int, shif
 
     It works in whole blocks of 4 rows and 32 columns, which must exist.
     """
-    for first in range(0, right.shape[1], 2 * LANES):
-        second = first + LANES
+    for first in range(0, right.shape[1], LANES + SECOND):
+        second = first + SECOND
         for row in range(0, rows, ROW_BLOCK):
             a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = splat(0.0)
             for k in range(depth):
@@ -32,4 +32,5 @@ def matmul(left: Floats, right: Floats, out: Floats, rows: int, depth: int, shif
 @inline
 def _store_row(out: Floats, row: int, column: int, first: Vector, second: Vector) -> None:
     store(out, (row, column), first)
-    store(out, (row, column + LANES), second)
+    if WIDE:
+        store(out, (row, column + SECOND), second)

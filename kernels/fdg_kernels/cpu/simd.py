@@ -12,13 +12,16 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, models, overload, register_model
 
 from ..definitions import Floats
 
 LANES = 16
+# Eight vectors of sums fit the registers of AVX-512. Elsewhere they spill, so the kernels keep four.
+WIDE = bool(binding.get_host_cpu_features().get("avx512f"))
+SECOND = LANES * WIDE  # the offset of a block's second vector; the compiler drops it if there is none
 
 Vector = Any
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -159,13 +162,15 @@ def load(_: Any, array: Any, index: Any) -> Any:
 
 @_intrinsic
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
-    """Writes 16 values from `array[index]` on. For bytes they must not be negative; they round, and stop at 255."""
+    """Writes 16 values from `array[index]` on. For bytes they round, and stop at 0 and 255."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         value = values[2]
         if array.dtype == types.uint8:
             rounded = _call(builder, "llvm.lrint.v16i32.v16f32", _INTS, value)
-            value = builder.trunc(_call(builder, "llvm.umin.v16i32", _INTS, rounded, _INTS([255] * LANES)), _BYTES)
+            # LLVM turns a clamp at both ends into saturating packs.
+            capped = _call(builder, "llvm.smin.v16i32", _INTS, rounded, _INTS([255] * LANES))
+            value = builder.trunc(_call(builder, "llvm.smax.v16i32", _INTS, capped, _INTS(None)), _BYTES)
         address = builder.bitcast(_address(context, builder, signature, values), value.type.as_pointer())
         builder.store(value, address, align=1)
 
