@@ -11,7 +11,7 @@ from fdgcli.data.shards import Shards
 from fdgcli.spec.workspace import Workspace
 
 from .data import image_folder, prepare
-from .harness import Options, Outcome, in_fresh_process, peak_megabytes
+from .harness import Options, Outcome, in_fresh_process, peak_megabytes, race
 
 _SMALL, _LARGE, _PLANNED = 10_000, 100_000, 600_000
 _SIZE = 32
@@ -60,7 +60,6 @@ def _epoch(workspace: Workspace, source: Path) -> tuple[float, float]:
 
     settings = settings_for("highpass", "digits")
     batches = batches_for(Shards(workspace.shards / source.name), settings, Hardware.choose("cpu"), workspace)
-    next(batches([0]))
-    start = time.perf_counter()
-    images = sum(len(labels) // 2 for _, labels in batches(range(batches.sampler.steps_per_epoch)))
-    return (time.perf_counter() - start) / images, peak_megabytes()
+    steps = range(batches.sampler.steps_per_epoch)
+    seconds = race({"epoch": lambda: sum(1 for _ in batches(steps))}, rounds=3)["epoch"]
+    return seconds / (len(steps) * batches.sampler.batch_size), peak_megabytes()

@@ -202,8 +202,10 @@ def test_batch_norm_from_originals_leaves_the_views_out_of_the_statistics_only(f
     torch.testing.assert_close(norm.running_mean, convolution(inputs).mean((0, 2, 3)), atol=1e-3, rtol=0)
 
 
+@pytest.mark.parametrize("smallest_prefetched", [1, 1000])
 @pytest.mark.parametrize("device", ["cpu", CUDA])
-def test_resident_and_streamed_images_are_the_same(prepared, device):
+def test_resident_and_streamed_images_are_the_same(prepared, device, smallest_prefetched, monkeypatch):
+    monkeypatch.setattr("fdgcli.train.feeds._SMALLEST_PREFETCHED", smallest_prefetched)
     shards, batches = Shards(prepared), batches_for(prepared, method="highpass")
     stored = {"original": ("original",), "highpass": tuple(f"highpass_{level}" for level in range(1, 6))}
     draws, rows = [batches.sampler.draw(step) for step in range(9)], np.flatnonzero(shards.domains != 2)[1:]

@@ -21,6 +21,8 @@ Stored = dict[str, tuple[str, ...]]  # for the originals and each stored view, i
 Fetched = tuple[Draws, dict[str, Tensor]]
 
 _PREFETCH = 3
+# On a CPU, handing the GIL back and forth at each read costs more than reading a smaller image in line.
+_SMALLEST_PREFETCHED = 48
 _LOAD_ROWS = 512
 # The rest of the free memory is for the network and its activations.
 _RESIDENT_SHARE = 0.4
@@ -77,7 +79,11 @@ class StreamingFeed:
 
     def __call__(self, steps: Iterable[Draws]) -> Generator[Fetched, None, None]:
         on_gpu = self._device.type == "cuda"
-        with closing(map_ahead(self._read, steps, _PREFETCH, threads=_PREFETCH if on_gpu else 1)) as batches:
+        if on_gpu or self._shards.manifest.size >= _SMALLEST_PREFETCHED:
+            batches = map_ahead(self._read, steps, _PREFETCH, threads=_PREFETCH if on_gpu else 1)
+        else:
+            batches = (self._read(draws) for draws in steps)
+        with closing(batches):
             for draws, on_host in batches:
                 # The host runs ahead of the GPU, so this copy overlaps the step before.
                 with self._runtime.stream(self._side_stream):
