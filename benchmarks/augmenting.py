@@ -28,17 +28,27 @@ def augment(options: Options) -> list[Outcome]:
     _decode_and_filter(paths[:_CHUNK])  # Loads the compiled kernels.
     times: dict[str, list[float]] = {"augment": [], "decoding and filtering": [], "writing": []}
     out = options.scratch / "augmented"
+
+    def settle() -> None:
+        """Each writer meets the same disk: one that has freed the last output, and rested while images decode."""
+        shutil.rmtree(out, ignore_errors=True)
+        out.mkdir()
+        os.sync()
+        times["decoding and filtering"].append(_decode_and_filter(paths))
+
     for _ in range(_ROUNDS):
+        settle()
         start = time.perf_counter()
         folder = prepare(Workspace(out), source)
         times["augment"].append(time.perf_counter() - start)
         size = Manifest.read(folder).bytes
-        shutil.rmtree(folder)
-        times["decoding and filtering"].append(_decode_and_filter(paths))
+        settle()
         times["writing"].append(_write(out / "floor", size))
+    shutil.rmtree(out)
     ours, *floors = (statistics.median(found) for found in times.values())
     case, peak = f"augment, {len(paths):,} images", peak_megabytes()
     baseline = f"decode and filter {floors[0]:.1f} s; write {size / 1e9:.1f} GB {floors[1]:.1f} s"
+    baseline += f" ({min(times['writing']):.1f} to {max(times['writing']):.1f})"
     return [
         Outcome(case, f"{ours:.1f} s", baseline, ours / max(floors), 1.15, at_most=True),
         Outcome(f"{case}: peak memory", f"{peak:.0f} MB", "1,500 MB", peak / 1500, 1, at_most=True),
@@ -60,6 +70,4 @@ def _write(path: Path, size: int) -> float:
             file.write(block[: size - offset])
         file.flush()
         os.fsync(file.fileno())
-    seconds = time.perf_counter() - start
-    path.unlink()
-    return seconds
+    return time.perf_counter() - start

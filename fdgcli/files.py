@@ -19,14 +19,16 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Gives a temporary path that becomes `path` once it is whole and on the disk."""
+def atomic(path: Path, *, synced: bool = True) -> Iterator[Path]:
+    """Gives a temporary path that becomes `path` once it is whole and, if `synced`, on the disk."""
     temporary = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
     try:
         yield temporary
-        _sync(temporary)
+        if synced:
+            sync(temporary)
         temporary.replace(path)
-        _sync(path.parent)
+        if synced:
+            sync(path.parent)
     finally:
         temporary.unlink(missing_ok=True)
 
@@ -80,7 +82,7 @@ def exclusive(folder: Path) -> Iterator[None]:
         lock.release()
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -216,3 +216,20 @@ def test_preview_has_a_column_for_each_view(fdg, shapes, monkeypatch):
     assert "radii 0, 0, 0, 1, 1" in fdg.stderr and Image.open("out/sheet.png").width > 1500
     assert len(sheets[0]) == 13 and list(sheets[0])[-4:] == ["gaussian 63", "canny", "amplitude-mix", "amplitude-swap"]
     assert "endings" in fdg.fails("augment", shapes, "--preview", "sheet.doc")
+
+
+def test_a_shard_that_a_power_cut_left_unsynced_is_written_again(fdg, shapes, prepared):
+    sound = shard_bytes(prepared)
+    (prepared / "manifest.json").unlink()
+    flip_pixels_unseen(next(prepared.glob("original-*")))
+    fdg("augment", shapes, "--size", 32, "--decoder", "cpu", "--backend", "cpu")
+    assert shard_bytes(prepared) == sound
+
+
+def test_every_shard_is_synced_before_the_manifest(fdg, shapes, workspace, monkeypatch):
+    synced, fsync = [], os.fsync
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append(os.fstat(descriptor).st_ino) or fsync(descriptor))
+    fdg("augment", shapes, "--size", 32)
+    folder = workspace / "shards" / "shapes"
+    earlier = synced[: synced.index((folder / "manifest.json").stat().st_ino)]
+    assert {inode for inode, _ in stamps(folder).values()} | {folder.stat().st_ino} <= set(earlier)

@@ -12,7 +12,7 @@ from ..data.manifest import Chunk, Manifest, ShardFile, shard_name
 from ..data.shard_file import read_header
 from ..download import is_downloaded
 from ..errors import FdgError, some
-from ..files import exclusive
+from ..files import exclusive, sync
 from ..spec import catalog
 from ..spec.methods import ORIGINAL, numbered
 from ..spec.workspace import Workspace
@@ -158,6 +158,11 @@ def _sorted(task: Task) -> dict[str, ShardFile]:
 
 
 def _publish(folder: Path, manifest: Manifest) -> None:
+    # All at the end: a disk that is flushed after each file writes at little over half its rate.
+    for chunk in manifest.chunks:
+        for array in chunk.files:
+            sync(folder / shard_name(array, chunk.key))
+    sync(folder)
     manifest.write(folder)
     keys = {chunk.key for chunk in manifest.chunks}
     for path in folder.glob(shard_name("*", "[0-9a-f]" * 16)):

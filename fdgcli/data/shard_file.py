@@ -54,11 +54,12 @@ class Header:
 def write_shard(
     path: Path, array: str, images: Images, rows: Rows, classes: Sequence[str], domains: Sequence[str]
 ) -> ShardFile:
+    """The caller syncs the file before a manifest lists it. Until then, `open_shard` checks all its pixels."""
     checksums = np.array([xxhash.xxh3_64_intdigest(image.data) for image in images], np.uint64)
     digest = _digest(path, rows, checksums, images.shape)
     layout = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     layout.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-    with atomic(path) as temporary:
+    with atomic(path, synced=False) as temporary:
         try:
             with h5py.File(temporary, "w", locking=False, alignment_threshold=PAGE, alignment_interval=PAGE) as file:
                 file.attrs.update(format=SHARD_FORMAT, digest=digest)
