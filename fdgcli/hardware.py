@@ -1,8 +1,6 @@
 """Where and how a network runs. Nothing here is part of a run's identity, except the number of ranks."""
 
-import ctypes
 import os
-import platform
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -14,10 +12,9 @@ from fdg_kernels import threads
 from fdg_kernels.convolution import WinogradConvolutions
 
 from .errors import FdgError
+from .memory import reuse_freed_memory
 
 Value = TypeVar("Value")
-
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 @dataclass(frozen=True)
@@ -59,11 +56,8 @@ class Hardware:
             torch.cuda.set_device(self.device)
             torch.backends.cudnn.benchmark = True
             torch.backends.cudnn.allow_tf32 = False  # Scores in float32 should agree with a CPU's.
-        elif platform.libc_ver()[0] == "glibc":
-            # By default each large tensor is mapped anew at every step, and faulted in page by page.
-            libc = ctypes.CDLL(None)
-            libc.mallopt(_M_MMAP_MAX, 0)
-            libc.mallopt(_M_TRIM_THRESHOLD, -1)
+        else:
+            reuse_freed_memory()
 
     def joined(self) -> "Hardware":
         """This process's share of a `torchrun` job, if it is in one."""

@@ -16,6 +16,7 @@ from ..data.entries import Entry
 from ..data.manifest import Manifest, ShardFile, shard_name
 from ..data.shard_file import DamagedShard, Rows, describe, open_shard, read_all, read_header, write_shard
 from ..errors import FdgError
+from ..memory import reuse_freed_memory
 from ..overlap import map_ahead
 from ..spec.methods import ORIGINAL, channels_of
 from ..spec.workspace import Workspace
@@ -93,6 +94,7 @@ class ShardWriter:
             return
         require_space(self.folder, todo, self.size)
         threads.set_threads(self.engines.workers)
+        reuse_freed_memory()
         decoder = self.engines.make_decoder(self.size)
         filters = Filters(self.workspace, self.engines.backend.name)
         if any("hed" in task.missing for task in todo):
