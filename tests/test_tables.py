@@ -1,10 +1,13 @@
 """The tables of both papers: their numbers, their plans and their reports."""
 
+import copy
 import csv
 import json
 import re
 import shutil
 import subprocess
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 from statistics import fmean
 
@@ -70,15 +73,18 @@ def test_published_numbers_stand_in_the_papers_in_their_order():
 def test_every_table_plans_and_each_configuration_builds():
     plans = [plan_for(name, seeds=1) for name in table_names()]
     plans += [plan_for(name, seeds=1, choices={"backbone": "gfnet-h-ti"}) for name in ("tail", "modules")]
-    distinct = {}
+    distinct, shape = {}, attrgetter("backbone", "image_size")
     for job in (job for plan in plans for row in plan.rows for cell in row.cells for job in cell[0]):
         own = job.settings
         distinct[own.backbone, own.image_size, own.features, own.tail_method, own.tail, own.aloft, own.efdmix] = own
     assert len(plans) == 26 and len(distinct) > 70
-    for settings in distinct.values():
-        with torch.device("meta"):  # Shapes are checked at full size, without the arithmetic.
-            network = Network(blank_backbone(settings, 7), settings, PACS_CLASSES).to("meta").eval()
-            assert network(torch.zeros(2, 3, settings.image_size, settings.image_size)).shape == (2, 7)
+    for _, group in groupby(sorted(distinct.values(), key=shape), shape):
+        alike = list(group)
+        backbone = blank_backbone(alike[0], 7)  # Drawing its weights takes longer than using them.
+        for settings in alike:
+            network = Network(copy.deepcopy(backbone), settings, PACS_CLASSES).requires_grad_(False)
+            logits = network(torch.randn(2, 3, settings.image_size, settings.image_size))
+            assert logits.shape == (2, 7) and logits.isfinite().all()
 
 
 def test_dry_run_and_list(fdg):

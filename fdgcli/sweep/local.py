@@ -32,7 +32,8 @@ class LocalLauncher:
         self._running: dict[BaseProcess, tuple[Task, str]] = {}
         # Forking from a server that has imported torch saves seconds a run, but CUDA does not survive a fork.
         self._context: Any = multiprocessing.get_context("forkserver" if slots[0] == "cpu" else "spawn")
-        self._context.set_forkserver_preload(["fdgcli.train.run"])
+        # Numba imports its array library, and with it SciPy, only when it loads the first kernel.
+        self._context.set_forkserver_preload(["fdgcli.train.run", "numba.np.arraymath"])
 
     def submit(self, tasks: Sequence[Task]) -> None:
         self._waiting.extend(tasks)

@@ -20,7 +20,10 @@ def upload(values: NDArray[Any], device: torch.device) -> Tensor:
 
 
 def without_autocast(like: Tensor) -> AbstractContextManager[object]:
-    return nullcontext() if like.is_meta else torch.autocast(like.device.type, enabled=False)
+    """Enters no context that is not needed: the ONNX exporter recompiles its whole graph for each."""
+    if like.is_meta or not torch.is_autocast_enabled(like.device.type):
+        return nullcontext()
+    return torch.autocast(like.device.type, enabled=False)
 
 
 def highpass(images: Tensor, radii: tuple[float, ...]) -> Tensor:
