@@ -4,14 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
-
 from fdg_kernels.threads import available_cores
 
 from ..augment.decoders import CpuDecoder
 from ..data.sources.walk import image_files
 from ..errors import FdgError
-from ..models.scoring import BATCH_SIZE, to_inputs
+from ..models.scoring import BATCH_SIZE, infer, to_inputs
 from ..runtime.overlap import map_ahead
 from .trained import Trained
 
@@ -42,8 +40,7 @@ def classify(run: Trained, paths: Sequence[Path], top: int) -> Iterator[Answer]:
     for batch, (images, failures) in zip(batches, map_ahead(decoder, batches, ahead=2), strict=True):
         ranked: list[tuple[list[float], list[int]]] = []
         if len(images):
-            with torch.no_grad():
-                logits = network(to_inputs(images, network.image_size, next(network.parameters()).device))
+            logits = infer(network, to_inputs(images, network.image_size, next(network.parameters()).device))
             best = (logits / run.temperature).softmax(dim=1).topk(min(top, len(network.classes)))
             ranked = list(zip(best.values.tolist(), best.indices.tolist(), strict=True))
         for place, path in enumerate(batch):

@@ -1,6 +1,7 @@
 """Runs a network over images, the one way that validation, `eval` and `predict` all use."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 from typing import Protocol, Self
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 
 from fdg_kernels import tensors
+from fdg_kernels.convolution import WinogradConvolutions
 from fdg_kernels.definitions import Floats, Images, Ints
 from fdg_kernels.distortions import Distortions
 
@@ -120,6 +122,13 @@ def input_batches(network: Network, images: LabelledImages, batches: Sequence[In
 
 
 @torch.no_grad()
+def infer(forward: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
+    """In float32, whatever training used, so that a score does not depend on the precision of a machine."""
+    with WinogradConvolutions() if inputs.is_cpu else nullcontext():
+        return forward(inputs)
+
+
+@torch.no_grad()
 def predict(
     network: Network,
     images: LabelledImages,
@@ -127,13 +136,10 @@ def predict(
     hardware: Hardware | None = None,
     alter: Callable[[Tensor], Tensor] = lambda inputs: inputs,
 ) -> Predictions:
-    """In float32, whatever training used, so that a score does not depend on the precision of a machine.
-
-    With `hardware`, the ranks share the batches.
-    """
+    """With `hardware`, the ranks share the batches."""
     network.eval()
     batches = row_batches(rows)[hardware.rank :: hardware.ranks] if hardware else row_batches(rows)
-    parts = [network(alter(inputs)).cpu().numpy() for inputs in input_batches(network, images, batches)]
+    parts = [infer(network, alter(inputs)).cpu().numpy() for inputs in input_batches(network, images, batches)]
     if hardware:
         shares = hardware.gather(parts)
         parts = [shares[place % hardware.ranks][place // hardware.ranks] for place in range(sum(map(len, shares)))]

@@ -2,7 +2,8 @@
 
 import atexit
 import os
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -51,11 +52,15 @@ class Hardware:
     def describe(self) -> str:
         return torch.cuda.get_device_name(self.device) if self.is_cuda else self.device.type
 
-    def fast_arithmetic(self) -> AbstractContextManager[object]:
-        """For the forward passes of training. Scoring uses torch's plain float32."""
-        if self.precision != "float32":
-            return torch.autocast(self.device.type, getattr(torch, self.precision))
-        return nullcontext() if self.is_cuda or self.compile else WinogradConvolutions()
+    @contextmanager
+    def fast_arithmetic(self) -> Iterator[None]:
+        """For the forward passes of training. Scoring is in float32."""
+        with ExitStack() as stack:
+            if self.precision != "float32":
+                stack.enter_context(torch.autocast(self.device.type, getattr(torch, self.precision)))
+            if self.device.type == "cpu" and not self.compile:
+                stack.enter_context(WinogradConvolutions())
+            yield
 
     def tune(self) -> None:
         """Process-wide switches for speed."""

@@ -24,7 +24,7 @@ from ..data.shards import Shards
 from ..files import write_bytes
 from ..methods.view import ORIGINAL, View
 from ..models.network import Network
-from ..models.scoring import to_inputs
+from ..models.scoring import infer, to_inputs
 from ..runtime.overlap import map_ahead
 from ..runtime.progress import ProgressBar
 from ..spec.settings import Settings
@@ -34,7 +34,7 @@ from .head import classifiers
 log = logging.getLogger(__name__)
 
 _IMAGES_IN_FILE = 256
-_BATCH_ON_CPU, _BATCH_ON_GPU = 8, 64
+_BATCH_ON_CPU, _BATCH_ON_GPU = 16, 64
 
 
 @dataclass(frozen=True)
@@ -116,14 +116,13 @@ class Features:
         write_bytes(file, content.getbuffer())
         return file
 
-    @torch.no_grad()
     def _compute(self, rows: Ints, view: View | None) -> Iterator[Floats]:
         network, size = self.network.eval(), _BATCH_ON_GPU if self.device.type == "cuda" else _BATCH_ON_CPU
         extract = network.pooled_features if network.tail is None else network.backbone_map
         # Every batch is filled up, since its size decides the order of the sums, and so the last bits.
         batches = np.resize(rows, (-(-len(rows) // size), size))
         for images in map_ahead(lambda batch: self._images(batch, view), batches, ahead=2):
-            yield extract(to_inputs(images, network.image_size, self.device)).cpu().numpy()
+            yield infer(extract, to_inputs(images, network.image_size, self.device)).cpu().numpy()
 
     def _images(self, rows: Ints, view: View | None) -> Images:
         originals = self.shards.read(rows)

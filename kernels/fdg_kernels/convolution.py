@@ -1,88 +1,86 @@
-"""3x3 convolutions for float32 training on a CPU, with a quarter of the multiplications.
+"""3x3 convolutions on a CPU, with under half of the multiplications.
 
-torch multiplies at the full rate of the core, so only doing fewer can be faster.
+torch multiplies at nearly the full rate of the core, so only doing fewer can be faster.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from .cpu import winograd
-from .cpu.simd import LANES
+from . import torch_threads
+from .cpu import tiles, winograd
 
-_COEFFICIENTS = winograd.SIDE**2
-_TILES_AT_ONCE = 256  # enough for fast products, and few enough to stay in the cache
-# Below these, the transforms cost more than the products save.
-_FEWEST_CHANNELS, _FEWEST_TILES = 64, 32
+_ALGORITHMS = {torch.float32: tiles.FOR_FLOAT32, torch.bfloat16: tiles.FOR_BFLOAT16}
+_FEWEST_CHANNELS = 64  # Below this, the transforms cost more than the products save.
+_MOST_THREADS = 8  # Each thread's share is handed over in Python, one at a time.
 
 
 class WinogradConvolutions(TorchFunctionMode):
-    """In this context, each `conv2d` that gains from Winograd's algorithm uses it."""
+    """In this context, each `conv2d` that gains from Winograd's algorithm uses it. It follows autocast.
+
+    The choice goes by the processor's features and the shapes, and never by a clock, so a run repeats exactly.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        has = torch.cpu.get_capabilities()
+        # AMX multiplies many times faster than the vector units that these kernels use.
+        wins = {torch.float32: has.get("avx2"), torch.bfloat16: has.get("avx512_bf16") and not has.get("amx_bf16")}
+        has_threads = torch_threads.AVAILABLE and torch.get_num_threads() <= _MOST_THREADS
+        self.dtypes = {dtype for dtype, own in wins.items() if own and has_threads}
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        if function is torch.conv2d and args[3:] == ((1, 1), (1, 1), (1, 1), 1) and _gains(*args[:2]):
+        if function is torch.conv2d and args[3:] == ((1, 1), (1, 1), (1, 1), 1):
             maps, weight, bias = args[:3]
-            out = _Convolution.apply(maps, weight)
-            return out if bias is None else out + bias[:, None, None]
+            dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else maps.dtype
+            if dtype in self.dtypes and _gains(maps, weight, dtype):
+                return _Convolution.apply(maps.to(dtype), weight, bias)
         return function(*args, **kwargs or {})
 
 
-def _gains(maps: Tensor, weight: Tensor) -> bool:
+def _gains(maps: Tensor, weight: Tensor, dtype: torch.dtype) -> bool:
     return (
         maps.ndim == 4
         and maps.is_cpu
-        and maps.dtype == weight.dtype == torch.float32
+        and weight.dtype == torch.float32
         and weight.shape[1:] == (maps.shape[1], 3, 3)
-        and all(channels >= _FEWEST_CHANNELS and channels % LANES == 0 for channels in weight.shape[:2])
-        and min(maps.shape[2:]) >= winograd.STRIDE
-        and len(maps) * winograd.tiles_per_map(*maps.shape[2:]) >= _FEWEST_TILES
+        and all(channels >= _FEWEST_CHANNELS and channels % winograd.PANEL == 0 for channels in weight.shape[:2])
+        and winograd.gains(len(maps), maps.shape[2], maps.shape[3], _ALGORITHMS[dtype])
     )
 
 
 class _Convolution(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, maps: Tensor, weight: Tensor) -> Tensor:
-        maps = maps.contiguous(memory_format=torch.channels_last)
-        filters = torch.from_numpy(winograd.WEIGHT_TRANSFORM) @ weight.permute(2, 3, 0, 1).reshape(9, -1)
-        filters = filters.view(_COEFFICIENTS, *weight.shape[:2])
-        context.save_for_backward(maps, filters)
-        out = torch.empty(len(maps), len(weight), *maps.shape[2:], memory_format=torch.channels_last)
-        for part in _parts(maps):
-            _gather(_spread(maps[part], inputs=True), filters.mT, out[part], inputs=False)
-        return out
+    def forward(context: Any, maps: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.save_for_backward(maps, weight)
+        return _convolve(maps, weight, weight.new_zeros(len(weight)) if bias is None else bias, backward=False)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
-        maps, filters = context.saved_tensors
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (maps, weight), (of_maps, of_weight, of_bias) = context.saved_tensors, context.needs_input_grad
         gradient = gradient.contiguous(memory_format=torch.channels_last)
-        for_maps, for_filters = torch.empty_like(maps), torch.empty_like(filters)
-        for part in _parts(maps):
-            tiles = _spread(gradient[part], inputs=False)
-            _gather(tiles, filters, for_maps[part], inputs=True)
-            for_filters.baddbmm_(tiles.mT, _spread(maps[part], inputs=True), beta=1 if part.start else 0)
-        for_weight = torch.from_numpy(winograd.WEIGHT_TRANSFORM).T @ for_filters.flatten(1)
-        return for_maps, for_weight.view(3, 3, *filters.shape[1:]).permute(2, 3, 0, 1)
+        return (
+            _convolve(gradient, weight, weight.new_zeros(maps.shape[1]), backward=True) if of_maps else None,
+            torch.from_numpy(winograd.weight_gradient(_array(maps), _array(gradient))).permute(0, 3, 1, 2)
+            if of_weight
+            else None,
+            gradient.sum((0, 2, 3), dtype=torch.float32) if of_bias else None,
+        )
 
 
-def _parts(maps: Tensor) -> Iterator[slice]:
-    step = -(-_TILES_AT_ONCE // winograd.tiles_per_map(*maps.shape[2:]))
-    return (slice(start, start + step) for start in range(0, len(maps), step))
+def _convolve(maps: Tensor, weight: Tensor, bias: Tensor, *, backward: bool) -> Tensor:
+    out = torch.empty(len(maps), len(bias), *maps.shape[2:], dtype=maps.dtype, memory_format=torch.channels_last)
+    offsets = bias.detach().float().contiguous().numpy()
+    winograd.convolve(_array(maps), _array(weight), offsets, _array(out), backward=backward)
+    return out
 
 
-def _spread(maps: Tensor, inputs: bool) -> Tensor:
-    """(36, tiles, channels)."""
-    tiles = torch.empty(len(maps) * winograd.tiles_per_map(*maps.shape[2:]), _COEFFICIENTS, maps.shape[1])
-    winograd.spread(maps.detach().permute(0, 2, 3, 1).numpy(), tiles.numpy(), inputs=inputs)
-    return tiles.transpose(0, 1)
-
-
-def _gather(tiles: Tensor, filters: Tensor, out: Tensor, inputs: bool) -> None:
-    products = torch.empty(tiles.shape[1], _COEFFICIENTS, filters.shape[2])
-    torch.bmm(tiles, filters, out=products.transpose(0, 1))
-    winograd.gather(products.numpy(), out.permute(0, 2, 3, 1).numpy(), inputs=inputs)
+def _array(tensor: Tensor) -> winograd.Maps:
+    channels_last = tensor.detach().permute(0, 2, 3, 1).contiguous()
+    return (channels_last.view(torch.uint16) if tensor.dtype == torch.bfloat16 else channels_last).numpy()

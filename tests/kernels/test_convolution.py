@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
+from fdg_kernels import torch_threads
 from fdg_kernels.convolution import WinogradConvolutions
 from fdgcli.runtime.hardware import Hardware
 
@@ -19,20 +20,52 @@ def relative_error(found, expected):
     return (found - expected).abs().max() / expected.abs().max()
 
 
-@given(st.integers(4, 18), st.integers(4, 18), st.sampled_from([64, 80]), st.booleans(), st.booleans())
-def test_outputs_and_gradients_match_float64(height, width, channels, bias, channels_last):
+def needs(dtype):
+    return pytest.mark.skipif(dtype not in WinogradConvolutions().dtypes, reason="This processor uses torch's.")
+
+
+pytestmark = needs(torch.float32)
+
+
+# In bfloat16, torch's own largest error is about 0.005.
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"), [(torch.float32, 3e-5), pytest.param(torch.bfloat16, 0.012, marks=needs(torch.bfloat16))]
+)
+@given(st.integers(6, 18), st.integers(6, 18), st.sampled_from([64, 96]), st.booleans(), st.booleans())
+def test_outputs_and_gradients_match_float64(dtype, tolerance, height, width, channels, bias, channels_last):
     torch.manual_seed(0)
     layout = torch.channels_last if channels_last else torch.contiguous_format
     layer = nn.Conv2d(channels, 64, 3, padding=1, bias=bias).to(memory_format=layout)
-    maps = torch.randn(33, channels, height, width).to(memory_format=layout).requires_grad_()
+    maps = torch.randn(13, channels, height, width).to(memory_format=layout).requires_grad_()
     exact_layer, exact_maps = copy.deepcopy(layer).double(), maps.detach().double().requires_grad_()
-    with WinogradConvolutions():
+    with Hardware(torch.device("cpu"), str(dtype).removeprefix("torch.")).fast_arithmetic():
         out = layer(maps)
     exact, gradient = exact_layer(exact_maps), torch.randn_like(out)
     found = torch.autograd.grad(out, [maps, *layer.parameters()], gradient)
     expected = torch.autograd.grad(exact, [exact_maps, *exact_layer.parameters()], gradient.double())
-    assert not is_torchs(out)
-    assert max(map(relative_error, (out, *found), (exact, *expected))) < 3e-5
+    assert not is_torchs(out) and out.dtype == dtype
+    assert max(map(relative_error, (out, *found), (exact, *expected))) < tolerance
+
+
+def test_the_number_of_threads_changes_no_bit():
+    torch.manual_seed(0)
+    layer, maps = nn.Conv2d(64, 64, 3, padding=1), torch.randn(9, 64, 23, 23, requires_grad=True)
+    before, results = torch.get_num_threads(), []
+    for count in (1, 3):
+        torch.set_num_threads(count)
+        with WinogradConvolutions():
+            out = layer(maps)
+        results.append([out, *torch.autograd.grad(out, [maps, layer.weight], maps)])
+    torch.set_num_threads(before)
+    assert not is_torchs(out) and all(map(torch.equal, *results))
+
+
+def test_an_error_in_a_thread_reaches_the_caller():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    with pytest.raises(ZeroDivisionError):
+        torch_threads.for_ranges(2, lambda start, stop: 1 / (start - 1))
+    torch.set_num_threads(before)
 
 
 @pytest.mark.parametrize(

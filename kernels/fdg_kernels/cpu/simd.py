@@ -3,6 +3,7 @@
 Numba's auto-vectoriser cannot keep sums in registers or transpose, and the kernels need both. LLVM lowers
 these vectors to what the machine has: one AVX-512 register, two of AVX2, or four of NEON.
 A plain number stands for a vector of that number. Nothing here checks bounds.
+NumPy has no bfloat16, so an array of uint16 holds those, and one of uint32 holds pairs of them.
 """
 
 import math
@@ -15,6 +16,7 @@ import numpy as np
 from llvmlite import binding, ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, models, overload, register_model
+from numpy.typing import DTypeLike, NDArray
 
 from ..definitions import Floats
 
@@ -28,6 +30,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTS = ir.VectorType(ir.IntType(32), LANES)
+_HALVES = ir.VectorType(ir.IntType(16), LANES)
 _BYTES = ir.VectorType(ir.IntType(8), LANES)
 _FUSABLE = ("contract", "nsz")
 
@@ -45,12 +48,18 @@ def round_up(count: int, multiple: int = LANES) -> int:
     return -(-count // multiple) * multiple
 
 
+def aligned_empty(dtype: DTypeLike, *shape: int) -> NDArray[Any]:
+    """An array that starts on a cache line, so that no vector straddles two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.empty(size + 64, np.uint8)
+    start = -memory.ctypes.data % 64
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
 def aligned_zeros(*shape: int) -> Floats:
-    """Zeros that start on a cache line, so that no vector straddles two."""
-    size = math.prod(shape)
-    memory = np.zeros(size + LANES, np.float32)
-    start = -memory.ctypes.data % 64 // 4
-    return memory[start : start + size].reshape(shape)
+    zeros = aligned_empty(np.float32, *shape)
+    zeros.fill(0)
+    return zeros
 
 
 class _VectorType(types.Type):
@@ -138,24 +147,50 @@ _define_operator("fmul", operator.mul, operator.imul)
 _define_operator("fdiv", operator.truediv)
 
 
+def emit_index(context: Any, builder: Any, index_type: Any, index: Any) -> list[Any]:
+    pairs = zip(cgutils.unpack_tuple(builder, index), index_type, strict=True)
+    return [context.cast(builder, value, value_type, types.intp) for value, value_type in pairs]
+
+
 def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     """The address of `array[index]`, from an intrinsic's first two arguments."""
     array_type, index_type = signature.args[:2]
     array = context.make_array(array_type)(context, builder, values[0])
-    pairs = zip(cgutils.unpack_tuple(builder, values[1]), index_type, strict=True)
-    index = [context.cast(builder, value, value_type, types.intp) for value, value_type in pairs]
+    index = emit_index(context, builder, index_type, values[1])
     return cgutils.get_item_pointer(context, builder, array_type, array, index)
+
+
+def emit_load(builder: Any, address: Any, dtype: Any) -> Any:
+    stored = {types.uint8: _BYTES, types.uint16: _HALVES}.get(dtype, _FLOATS)
+    vector = builder.load(builder.bitcast(address, stored.as_pointer()), align=1)
+    if stored is _HALVES:
+        return builder.bitcast(builder.shl(builder.zext(vector, _INTS), _INTS([16] * LANES)), _FLOATS)
+    return builder.uitofp(vector, _FLOATS) if stored is _BYTES else vector
+
+
+def emit_store(builder: Any, address: Any, dtype: Any, value: Any, is_second: bool = False) -> None:
+    """A pair takes two stores. The first also clears the second's place."""
+    if dtype == types.uint8:
+        rounded = _call(builder, "llvm.lrint.v16i32.v16f32", _INTS, value)
+        # LLVM turns a clamp at both ends into saturating packs.
+        capped = _call(builder, "llvm.smin.v16i32", _INTS, rounded, _INTS([255] * LANES))
+        value = builder.trunc(_call(builder, "llvm.smax.v16i32", _INTS, capped, _INTS(None)), _BYTES)
+    elif dtype != types.float32:
+        value = _call(builder, "llvm.x86.avx512bf16.cvtneps2bf16.512", _HALVES, value)
+    if dtype == types.uint32:
+        value = builder.zext(value, _INTS)
+        if is_second:
+            first = builder.load(builder.bitcast(address, _INTS.as_pointer()), align=1)
+            value = builder.or_(first, builder.shl(value, _INTS([16] * LANES)))
+    builder.store(value, builder.bitcast(address, value.type.as_pointer()), align=1)
 
 
 @_intrinsic
 def load(_: Any, array: Any, index: Any) -> Any:
-    """The 16 floats or bytes that start at `array[index]`."""
+    """The 16 values that start at `array[index]`. Pairs stay as they are, for `multiply_add`."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        stored = _BYTES if array.dtype == types.uint8 else _FLOATS
-        address = builder.bitcast(_address(context, builder, signature, values), stored.as_pointer())
-        vector = builder.load(address, align=1)
-        return builder.uitofp(vector, _FLOATS) if stored is _BYTES else vector
+        return emit_load(builder, _address(context, builder, signature, values), array.dtype)
 
     return _vector(array, index), generate
 
@@ -165,16 +200,23 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     """Writes 16 values from `array[index]` on. For bytes they round, and stop at 0 and 255."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        value = values[2]
-        if array.dtype == types.uint8:
-            rounded = _call(builder, "llvm.lrint.v16i32.v16f32", _INTS, value)
-            # LLVM turns a clamp at both ends into saturating packs.
-            capped = _call(builder, "llvm.smin.v16i32", _INTS, rounded, _INTS([255] * LANES))
-            value = builder.trunc(_call(builder, "llvm.smax.v16i32", _INTS, capped, _INTS(None)), _BYTES)
-        address = builder.bitcast(_address(context, builder, signature, values), value.type.as_pointer())
-        builder.store(value, address, align=1)
+        emit_store(builder, _address(context, builder, signature, values), array.dtype, values[2])
 
     return types.void(array, index, vector), generate
+
+
+@_intrinsic
+def multiply_add(_: Any, total: Any, vector: Any, factor: Any) -> Any:
+    """total + vector * factor. For pairs, which need AVX-512 BF16, it adds both products."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        if factor == types.uint32:
+            pairs = builder.bitcast(values[1], _INTS), _broadcast(builder, values[2], _INTS)
+            return _call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", _FLOATS, values[0], *pairs)
+        product = builder.fmul(values[1], _as_vector(context, builder, values[2], factor), flags=_FUSABLE)
+        return builder.fadd(values[0], product, flags=_FUSABLE)
+
+    return _vector(total, vector, factor), generate
 
 
 @_intrinsic

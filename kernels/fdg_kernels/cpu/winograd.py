@@ -1,117 +1,192 @@
-"""The tile transforms of Winograd's F(4x4, 3x3) convolution (Lavin and Gray, 2016), at the points 0, ±1, ±2 and ∞.
+"""Winograd's 3x3 convolution and its gradients. A few tiles at a time go through all its steps, within the cache.
 
-Maps are contiguous (N, H, W, C), with C a multiple of 16. A tile is 36 coefficients, so tiles are (T, 36, C).
-A convolution is `spread` of its inputs, 36 matrix products, and `gather` of its outputs. Each is the other's
-transpose, so the gradient is `spread` of the outputs and `gather` of the inputs.
+Maps are contiguous (N, H, W, C), of float32 or bfloat16. Weights are float32 (O, 3, 3, C).
+Both counts of channels are multiples of `PANEL`, the width of one matrix product.
 """
 
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from ..definitions import Floats
-from ..threads import for_ranges
-from .simd import LANES, Vector, aligned_zeros, inline, kernel, load, splat, store
+from ..torch_threads import for_ranges
+from . import tiles
+from .matmul import matmul
+from .simd import LANES, aligned_empty, inline, kernel, load, store, transpose
 
-STRIDE, SIDE = 4, 6
+PANEL = 2 * LANES
 
-_G = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
-WEIGHT_TRANSFORM = np.kron(_G, _G).astype(np.float32)
+Maps = NDArray[Any]
 
-Six = tuple[Vector, Vector, Vector, Vector, Vector, Vector]
-
-
-def tiles_per_map(height: int, width: int) -> int:
-    return -(-height // STRIDE) * -(-width // STRIDE)
-
-
-def spread(maps: Floats, tiles: Floats, *, inputs: bool) -> None:
-    """Fills `tiles`. Tiles of inputs overlap their neighbours by the convolution's padding; those of outputs do not."""
-    by_map = tiles.reshape(len(maps), -1, *tiles.shape[1:])
-    for_ranges(len(maps), lambda start, stop: _spread(maps[start:stop], by_map[start:stop], inputs, _scratch()))
+_TILES_AT_ONCE = 64
+_TILES_IN_A_SUM = 256
+_FILTERS_AS_TILES = 32  # Spreading the filters takes as long as the products of this many tiles.
 
 
-def gather(tiles: Floats, maps: Floats, *, inputs: bool) -> None:
-    """Fills `maps`."""
-    by_map = tiles.reshape(len(maps), -1, *tiles.shape[1:])
-    for_ranges(len(maps), lambda start, stop: _gather(by_map[start:stop], maps[start:stop], inputs, _scratch()))
-
-
-def _scratch() -> Floats:
-    return aligned_zeros(SIDE * SIDE, LANES)
-
-
-@kernel
-def _spread(maps: Floats, tiles: Floats, inputs: bool, scratch: Floats) -> None:
-    count, height, width, channels = maps.shape
-    across, side = -(-width // STRIDE), SIDE if inputs else STRIDE
-    for index in range(count):
-        for number in range(tiles.shape[1]):
-            tile = tiles[index, number]
-            top, left = number // across * STRIDE - inputs, number % across * STRIDE - inputs
-            for channel in range(0, channels, LANES):
-                for row in range(side):
-                    for column in range(side):
-                        y, x = top + row, left + column
-                        inside = 0 <= y < height and 0 <= x < width
-                        pixel = load(maps, (index, y, x, channel)) if inside else splat(0.0)
-                        store(scratch, (row * SIDE + column, 0), pixel)
-                    _put(scratch, row * SIDE, 1, 0, _spread_line(_get(scratch, row * SIDE, 1, 0), inputs))
-                for column in range(SIDE):
-                    _put(tile, column, SIDE, channel, _spread_line(_get(scratch, column, SIDE, 0), inputs))
-
-
-@kernel
-def _gather(tiles: Floats, maps: Floats, inputs: bool, scratch: Floats) -> None:
-    count, height, width, channels = maps.shape
-    across, side = -(-width // STRIDE), SIDE if inputs else STRIDE
-    for index in range(count):
-        maps[index] = 0
-        for number in range(tiles.shape[1]):
-            tile = tiles[index, number]
-            top, left = number // across * STRIDE - inputs, number % across * STRIDE - inputs
-            for channel in range(0, channels, LANES):
-                for column in range(SIDE):
-                    _put(scratch, column, SIDE, 0, _gather_line(_get(tile, column, SIDE, channel), inputs))
-                for row in range(max(0, -top), min(side, height - top)):
-                    _put(scratch, row * SIDE, 1, 0, _gather_line(_get(scratch, row * SIDE, 1, 0), inputs))
-                    for column in range(max(0, -left), min(side, width - left)):
-                        place = (index, top + row, left + column, channel)
-                        store(maps, place, load(maps, place) + load(scratch, (row * SIDE + column, 0)))
-
-
-@inline
-def _spread_line(line: Six, inputs: bool) -> Six:
-    """The paper's matrix Bᵀ for inputs, and A for outputs."""
-    a, b, c, d, e, f = line
-    if inputs:
-        even, odd, even2, odd2 = e - 4.0 * c, d - 4.0 * b, e - c, 2.0 * (d - b)
-        return 4.0 * a - 5.0 * c + e, even + odd, even - odd, even2 + odd2, even2 - odd2, 4.0 * b - 5.0 * d + f
-    even, odd, even2, odd2 = a + c, b + d, a + 4.0 * c, 2.0 * b + 8.0 * d
-    return a, even + odd, even - odd, even2 + odd2, even2 - odd2, d
-
-
-@inline
-def _gather_line(line: Six, inputs: bool) -> Six:
-    """B for inputs, and Aᵀ for outputs."""
-    a, b, c, d, e, f = line
-    even, odd, even2, odd2 = b + c, b - c, d + e, 2.0 * (d - e)
-    if inputs:
-        return 4.0 * a, 4.0 * (f - odd) - odd2, -5.0 * a - 4.0 * even - even2, odd + odd2 - 5.0 * f, a + even + even2, f
-    return a + even + even2, odd + odd2, even + 4.0 * even2, odd + 4.0 * odd2 + f, splat(0.0), splat(0.0)
-
-
-@inline
-def _get(tile: Floats, first: int, step: int, channel: int) -> Six:
+def gains(count: int, height: int, width: int, algorithm: tiles.Algorithm) -> bool:
+    """Whether maps of this shape take fewer multiplications, with their last tiles filled up and the filters spread."""
     return (
-        load(tile, (first, channel)),
-        load(tile, (first + step, channel)),
-        load(tile, (first + 2 * step, channel)),
-        load(tile, (first + 3 * step, channel)),
-        load(tile, (first + 4 * step, channel)),
-        load(tile, (first + 5 * step, channel)),
-    )
+        algorithm.tile_count(count, height, width) + _FILTERS_AS_TILES
+    ) * algorithm.side**2 < 9 * count * height * width
+
+
+def convolve(maps: Maps, weight: Floats, bias: Floats, out: Maps, *, backward: bool = False) -> None:
+    """With `backward`, `maps` is the gradient of the outputs, and `out` becomes that of the inputs."""
+    side, inputs, outputs = _algorithm(maps).side, maps.shape[3], out.shape[3]
+    filters = _panels(maps, outputs, inputs)
+    source = weight[:, ::-1, ::-1] if backward else weight
+
+    def spread_filters(start: int, stop: int) -> None:
+        taps = aligned_empty(np.float32, 3, 3, LANES, LANES)
+        _spread_filters(source, backward, taps, taps.transpose(2, 0, 1, 3), filters, start, stop)
+
+    def work(start: int, stop: int) -> None:
+        # The spare rows keep the coefficients from sharing one set of the cache.
+        spread = aligned_empty(maps.dtype, side, side, _TILES_AT_ONCE + 1, inputs)
+        products = aligned_empty(np.float32, side, side, _TILES_AT_ONCE + 1, PANEL)
+        for first in range(start, stop, _TILES_AT_ONCE):
+            count = min(_TILES_AT_ONCE, stop - first)
+            _convolve(maps, filters, bias, out, spread, spread.view(filters.dtype), products, first, count)
+
+    for_ranges(len(filters), spread_filters)
+    for_ranges(_tile_count(maps), work)
+
+
+def weight_gradient(maps: Maps, gradient: Maps) -> Floats:
+    side, inputs, outputs, total = _algorithm(maps).side, maps.shape[3], gradient.shape[3], _tile_count(maps)
+    of_maps, of_gradient = (_panels(maps, channels, _TILES_IN_A_SUM) for channels in (inputs, outputs))
+    out = aligned_empty(np.float32, outputs, 3, 3, inputs)
+
+    def add(first: int, count: int) -> None:
+        per_row = of_maps.itemsize // maps.itemsize
+        depth = -(-count // per_row)
+
+        def spread(start: int, stop: int) -> None:
+            _spread_both(maps, gradient, of_maps, of_gradient, first, start * per_row, min(stop * per_row, count))
+
+        def multiply(start: int, stop: int) -> None:
+            products = aligned_empty(np.float32, side, side, PANEL + 1, PANEL)
+            taps = aligned_empty(np.float32, 1, 3, 3, LANES)
+            _add_products(of_maps, of_gradient, depth, products, taps, out, first > 0, start, stop)
+
+        for_ranges(depth, spread)
+        for_ranges(len(of_maps) * len(of_gradient), multiply)
+
+    for first in range(0, total, _TILES_IN_A_SUM):
+        add(first, min(_TILES_IN_A_SUM, total - first))
+    return out
+
+
+def _algorithm(maps: Maps) -> tiles.Algorithm:
+    return tiles.FOR_FLOAT32 if maps.dtype == np.float32 else tiles.FOR_BFLOAT16
+
+
+def _tile_count(maps: Maps) -> int:
+    return _algorithm(maps).tile_count(*maps.shape[:3])
+
+
+def _panels(like: Maps, channels: int, depth: int) -> Maps:
+    """(panels, side, side, depth, PANEL): operands of `matmul`, with pairs along the depth for bfloat16."""
+    side, (dtype, rows) = _algorithm(like).side, (np.float32, depth) if like.itemsize == 4 else (np.uint32, depth // 2)
+    return aligned_empty(dtype, channels // PANEL, side, side, rows + 1, PANEL)
 
 
 @inline
-def _put(tile: Floats, first: int, step: int, channel: int, line: Six) -> None:
-    for place in range(SIDE):
-        store(tile, (first + place * step, channel), line[place])
+def _corner(maps: Maps, side: int, tile: int) -> tuple[int, int, int]:
+    """The image, row and column of a tile's first output."""
+    stride = side - 2
+    down, across = -(-maps.shape[1] // stride), -(-maps.shape[2] // stride)
+    return tile // across // down, tile // across % down * stride, tile % across * stride
+
+
+@kernel
+def _spread_filters(
+    weight: Floats, backward: bool, taps: Floats, by_row: Floats, filters: Maps, start: int, stop: int
+) -> None:
+    """`by_row` is `taps` as a transform reads it."""
+    for panel in range(start, stop):
+        for depth in range(0, weight.shape[0 if backward else 3], LANES):
+            for lane in range(0, PANEL, LANES):
+                channel = panel * PANEL + lane
+                for y in range(3):
+                    for x in range(3):
+                        for row in range(LANES):
+                            at = (depth + row, y, x, channel) if backward else (channel + row, y, x, depth)
+                            store(taps, (y, x, row, 0), load(weight, at))
+                        if not backward:
+                            transpose(taps[y, x])
+                for row in range(LANES):
+                    tiles.from_filters(by_row, (row, 0, 0, 0), filters[panel], depth + row, lane, filters)
+
+
+@kernel
+def _convolve(
+    maps: Maps,
+    filters: Maps,
+    bias: Floats,
+    out: Maps,
+    spread: Maps,
+    left: Maps,
+    products: Floats,
+    first: int,
+    count: int,
+) -> None:
+    """`left` is `spread` as `matmul` reads it."""
+    side = len(spread)
+    for tile in range(count):
+        image, y, x = _corner(maps, side, first + tile)
+        for channel in range(0, maps.shape[3], LANES):
+            tiles.from_inputs(maps, (image, y - 1, x - 1, channel), spread, tile, channel, maps)
+    for panel in range(len(filters)):
+        for i in range(side):
+            for j in range(side):
+                matmul(left[i, j], filters[panel, i, j], products[i, j], count, left.shape[3], 0)
+        for tile in range(count):
+            image, y, x = _corner(maps, side, first + tile)
+            for lane in range(0, PANEL, LANES):
+                channel, constant = panel * PANEL + lane, (1, 1, tile, lane)  # It reaches every output once.
+                store(products, constant, load(products, constant) + load(bias, (channel,)))
+                tiles.to_outputs(out, (image, y, x, channel), products, tile, lane, maps)
+
+
+@kernel
+def _spread_both(
+    maps: Maps, gradient: Maps, of_maps: Maps, of_gradient: Maps, first: int, start: int, stop: int
+) -> None:
+    for tile in range(start, stop):
+        image, y, x = _corner(maps, of_maps.shape[1], first + tile)
+        for channel in range(0, maps.shape[3], LANES):
+            panel, lane = divmod(channel, PANEL)
+            tiles.from_inputs(maps, (image, y - 1, x - 1, channel), of_maps[panel], tile, lane, maps)
+        for channel in range(0, gradient.shape[3], LANES):
+            panel, lane = divmod(channel, PANEL)
+            tiles.from_outputs(gradient, (image, y, x, channel), of_gradient[panel], tile, lane, maps)
+
+
+@kernel
+def _add_products(
+    of_maps: Maps,
+    of_gradient: Maps,
+    depth: int,
+    products: Floats,
+    taps: Floats,
+    out: Floats,
+    keeps: bool,
+    start: int,
+    stop: int,
+) -> None:
+    """Each block is a panel of inputs against one of outputs. `keeps` adds it to what `out` holds."""
+    side = len(products)
+    for block in range(start, stop):
+        inputs, outputs = divmod(block, len(of_gradient))
+        for i in range(side):
+            for j in range(side):
+                matmul(of_gradient[outputs, i, j].T, of_maps[inputs, i, j], products[i, j], PANEL, depth, 0)
+        for row in range(PANEL):
+            for lane in range(0, PANEL, LANES):
+                tiles.to_filters(taps, (0, 0, 0, 0), products, row, lane, of_maps)
+                for y in range(3):
+                    for x in range(3):
+                        at, found = (outputs * PANEL + row, y, x, inputs * PANEL + lane), load(taps, (0, y, x, 0))
+                        store(out, at, load(out, at) + found if keeps else found)
