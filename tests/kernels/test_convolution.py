@@ -47,17 +47,18 @@ def test_outputs_and_gradients_match_float64(dtype, tolerance, height, width, ch
     assert max(map(relative_error, (out, *found), (exact, *expected))) < tolerance
 
 
-def test_the_number_of_threads_changes_no_bit():
+def test_threads_share_the_work_and_repeat_exactly():
     torch.manual_seed(0)
     layer, maps = nn.Conv2d(64, 64, 3, padding=1), torch.randn(9, 64, 23, 23, requires_grad=True)
     before, results = torch.get_num_threads(), []
-    for count in (1, 3):
+    for count in (1, 3, 3):
         torch.set_num_threads(count)
         with WinogradConvolutions():
             out = layer(maps)
         results.append([out, *torch.autograd.grad(out, [maps, layer.weight], maps)])
     torch.set_num_threads(before)
-    assert not is_torchs(out) and all(map(torch.equal, *results))
+    assert not is_torchs(out) and all(map(torch.equal, *results[1:]))
+    assert max(map(relative_error, *results[:2])) < 1e-5
 
 
 def test_an_error_in_a_thread_reaches_the_caller():

@@ -13,7 +13,7 @@ from ..definitions import Floats
 from ..torch_threads import for_ranges
 from . import tiles
 from .matmul import matmul
-from .simd import LANES, aligned_empty, inline, kernel, load, store, transpose
+from .simd import LANES, aligned_empty, aligned_zeros, inline, kernel, load, store, transpose
 
 PANEL = 2 * LANES
 
@@ -54,28 +54,24 @@ def convolve(maps: Maps, weight: Floats, bias: Floats, out: Maps, *, backward: b
 
 
 def weight_gradient(maps: Maps, gradient: Maps) -> Floats:
-    side, inputs, outputs, total = _algorithm(maps).side, maps.shape[3], gradient.shape[3], _tile_count(maps)
-    of_maps, of_gradient = (_panels(maps, channels, _TILES_IN_A_SUM) for channels in (inputs, outputs))
-    out = aligned_empty(np.float32, outputs, 3, 3, inputs)
+    side, inputs, outputs = _algorithm(maps).side, maps.shape[3], gradient.shape[3]
+    sums: dict[int, Floats] = {}
 
-    def add(first: int, count: int) -> None:
-        per_row = of_maps.itemsize // maps.itemsize
-        depth = -(-count // per_row)
+    def work(start: int, stop: int) -> None:
+        of_maps, of_gradient = (_panels(maps, channels, _TILES_IN_A_SUM) for channels in (inputs, outputs))
+        products = aligned_empty(np.float32, side, side, PANEL + 1, PANEL)
+        taps, sums[start] = aligned_zeros(1, 3, 3, LANES), aligned_zeros(outputs, 3, 3, inputs)
+        for first in range(start, stop, _TILES_IN_A_SUM):
+            count = min(_TILES_IN_A_SUM, stop - first)
+            _spread_both(maps, gradient, of_maps, of_gradient, first, count)
+            depth = -(-count * maps.itemsize // of_maps.itemsize)
+            _add_products(of_maps, of_gradient, depth, products, taps, sums[start])
 
-        def spread(start: int, stop: int) -> None:
-            _spread_both(maps, gradient, of_maps, of_gradient, first, start * per_row, min(stop * per_row, count))
-
-        def multiply(start: int, stop: int) -> None:
-            products = aligned_empty(np.float32, side, side, PANEL + 1, PANEL)
-            taps = aligned_empty(np.float32, 1, 3, 3, LANES)
-            _add_products(of_maps, of_gradient, depth, products, taps, out, first > 0, start, stop)
-
-        for_ranges(depth, spread)
-        for_ranges(len(of_maps) * len(of_gradient), multiply)
-
-    for first in range(0, total, _TILES_IN_A_SUM):
-        add(first, min(_TILES_IN_A_SUM, total - first))
-    return out
+    for_ranges(_tile_count(maps), work)
+    total, *others = (sums[start] for start in sorted(sums))
+    for other in others:
+        total += other
+    return total
 
 
 def _algorithm(maps: Maps) -> tiles.Algorithm:
@@ -151,10 +147,8 @@ def _convolve(
 
 
 @kernel
-def _spread_both(
-    maps: Maps, gradient: Maps, of_maps: Maps, of_gradient: Maps, first: int, start: int, stop: int
-) -> None:
-    for tile in range(start, stop):
+def _spread_both(maps: Maps, gradient: Maps, of_maps: Maps, of_gradient: Maps, first: int, count: int) -> None:
+    for tile in range(count):
         image, y, x = _corner(maps, of_maps.shape[1], first + tile)
         for channel in range(0, maps.shape[3], LANES):
             panel, lane = divmod(channel, PANEL)
@@ -165,21 +159,10 @@ def _spread_both(
 
 
 @kernel
-def _add_products(
-    of_maps: Maps,
-    of_gradient: Maps,
-    depth: int,
-    products: Floats,
-    taps: Floats,
-    out: Floats,
-    keeps: bool,
-    start: int,
-    stop: int,
-) -> None:
-    """Each block is a panel of inputs against one of outputs. `keeps` adds it to what `out` holds."""
+def _add_products(of_maps: Maps, of_gradient: Maps, depth: int, products: Floats, taps: Floats, out: Floats) -> None:
     side = len(products)
-    for block in range(start, stop):
-        inputs, outputs = divmod(block, len(of_gradient))
+    for block in range(len(of_maps) * len(of_gradient)):
+        outputs, inputs = divmod(block, len(of_maps))
         for i in range(side):
             for j in range(side):
                 matmul(of_gradient[outputs, i, j].T, of_maps[inputs, i, j], products[i, j], PANEL, depth, 0)
@@ -188,5 +171,5 @@ def _add_products(
                 tiles.to_filters(taps, (0, 0, 0, 0), products, row, lane, of_maps)
                 for y in range(3):
                     for x in range(3):
-                        at, found = (outputs * PANEL + row, y, x, inputs * PANEL + lane), load(taps, (0, y, x, 0))
-                        store(out, at, load(out, at) + found if keeps else found)
+                        at = (outputs * PANEL + row, y, x, inputs * PANEL + lane)
+                        store(out, at, load(out, at) + load(taps, (0, y, x, 0)))
