@@ -52,8 +52,7 @@ class HighPass(View):
         }
 
     def compute(self, originals: Tensor, choices: Choices) -> Tensor:
-        from fdg_kernels.tensors import highpass_each
-        from fdg_kernels.torch_ops import signed_two_step
+        from fdg_kernels.tensors import highpass_each, signed_two_step
 
         levels = [self.options.levels[pick] for pick in choices[PICK]]
         if self.options.form == "printed":

@@ -62,11 +62,17 @@ KERNEL subtract_thin(int count, const byte* images, const float* lines, const fl
 }
 
 // One thread for each frequency. cuFFT's inverse needs the columns that mirror themselves to be exactly
-// Hermitian, so their lower half is taken from their upper half.
+// Hermitian, so their lower half is taken from their upper half. Frequencies whose squared distance is below
+// an image's `least_kept` are removed, and the mean then becomes `mean`.
 KERNEL scale_polar(int count, const float2* spectra, float2* out, const float* alphas, const float* betas,
-                   int height, int width) {
+                   const float* least_kept, int mean, int height, int width) {
     THREAD_OF(count);
     const int columns = width / 2 + 1, v = i % columns, row = i / columns % height, image = i / columns / height / 3;
+    const int u = 2 * row > height ? height - row : row;
+    if (u * u + v * v < least_kept[image]) {
+        out[i] = make_float2(u == 0 && v == 0 ? mean : 0, 0.0f);
+        return;
+    }
     const bool own_mirror = v == 0 || 2 * v == width, mirrored = own_mirror && 2 * row > height;
     const float2 z = spectra[mirrored ? i + (height - 2 * row) * columns : i];
     const float amplitude = alphas[image] * hypotf(z.x, z.y) / (height * width);

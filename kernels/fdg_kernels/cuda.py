@@ -21,6 +21,7 @@ DeviceArray = Any
 Form = Callable[[DeviceArray, tuple[float, ...], DeviceArray], None]
 
 SOURCE = Path(__file__).with_suffix(".cu")
+_INPUTS_SOURCE = SOURCE.with_name("inputs.cu")
 
 _BLOCK = 256
 _THIN_ROWS = 4
@@ -44,12 +45,13 @@ def scale_spectrum(images: DeviceArray, alpha: Floats, beta: Floats) -> DeviceAr
     count, height, width, _ = images.shape
     out = cupy.empty(images.shape, np.uint8)
     alphas, betas = cupy.asarray(alpha), cupy.asarray(beta)
+    keeps_all = cupy.zeros(count, np.float32)
     for part in _parts(count, height, width):
         spectra = fft.rfft2(_planes(images[part]))
         scaled = cupy.zeros(spectra.shape, np.complex64)
         used = 3 * len(out[part]) * spectra[0].size
-        _launch("scale_polar", used, spectra, scaled, alphas[part], betas[part], height, width)
-        _launch("to_images", out[part].size // 3, _inverse(scaled, height, width), out[part], height * width, 0)
+        launch("scale_polar", used, spectra, scaled, alphas[part], betas[part], keeps_all, 0, height, width)
+        launch("to_images", out[part].size // 3, _inverse(scaled, height, width), out[part], height * width, 0)
     return out
 
 
@@ -61,10 +63,10 @@ def gaussian_highpass(images: DeviceArray, kernel_size: int) -> DeviceArray:
     long = (len(rows), len(columns))
     for part in _parts(count, *long):
         grey = _padded_batch(len(out[part]), *long)
-        _launch("extend_grey", len(out[part]) * grey[0].size, images[part], grey, rows, columns, height, width, *long)
+        launch("extend_grey", len(out[part]) * grey[0].size, images[part], grey, rows, columns, height, width, *long)
         spectra = fft.rfft2(grey)
-        _launch("remove_blur", spectra.size, spectra, row_gains, column_gains, *long)
-        _launch(
+        launch("remove_blur", spectra.size, spectra, row_gains, column_gains, *long)
+        launch(
             "crop_magnitude",
             out[part].size,
             _inverse(spectra, *long),
@@ -83,8 +85,8 @@ def fft_form(images: DeviceArray, radii: tuple[float, ...], out: DeviceArray) ->
     spectra = fft.rfft2(_planes(images))
     kept = cupy.empty(spectra.shape, np.complex64)
     for level, radius in enumerate(radii):
-        _launch("remove_disc", spectra.size, spectra, kept, height, width, math.ceil(radius**2))
-        _launch("to_images", count * height * width, _inverse(kept, height, width), out[level], height * width, 1)
+        launch("remove_disc", spectra.size, spectra, kept, height, width, math.ceil(radius**2))
+        launch("to_images", count * height * width, _inverse(kept, height, width), out[level], height * width, 1)
 
 
 def thin_matrix_form(images: DeviceArray, radii: tuple[float, ...], out: DeviceArray) -> None:
@@ -96,7 +98,7 @@ def thin_matrix_form(images: DeviceArray, radii: tuple[float, ...], out: DeviceA
     lines = ((coefficients * masks[:, None]).reshape(-1, len(horizontal)) @ horizontal).reshape(len(radii), -1)
     threads = count * math.ceil(height / _THIN_ROWS) * width * 3
     for level, depth in enumerate(depths):
-        _launch(
+        launch(
             "subtract_thin", threads, images, lines[level], vertical, out[level], height, width, len(vertical), depth
         )
 
@@ -140,7 +142,7 @@ def _padded_batch(count: int, *shape: int) -> DeviceArray:
 def _planes(images: DeviceArray) -> DeviceArray:
     count, height, width, _ = images.shape
     planes = _padded_batch(count, 3, height, width)
-    _launch("to_planes", count * height * width, images, planes, height * width)
+    launch("to_planes", count * height * width, images, planes, height * width)
     return planes.reshape(-1, height, width)
 
 
@@ -149,7 +151,7 @@ def _inverse(spectra: DeviceArray, height: int, width: int) -> DeviceArray:
     return cupy.ascontiguousarray(fft.irfft2(spectra, (height, width), norm="forward", overwrite_x=True))
 
 
-def _launch(name: str, threads: int, *arguments: DeviceArray | int) -> None:
+def launch(name: str, threads: int, *arguments: DeviceArray | int) -> None:
     """CuPy checks neither strides nor types, and would pass a Python int as 64 bits."""
     if not all(isinstance(argument, int) or argument.flags.c_contiguous for argument in arguments):
         raise ValueError(f"{name} needs contiguous arrays")
@@ -163,7 +165,7 @@ def _device() -> int:
 
 @cache
 def _module() -> Any:
-    return cupy.RawModule(code=SOURCE.read_text())
+    return cupy.RawModule(code=SOURCE.read_text() + _INPUTS_SOURCE.read_text())
 
 
 @lru_cache(maxsize=32)

@@ -11,6 +11,7 @@ Floats = NDArray[np.float32]
 Ints = NDArray[np.int64]
 
 LEVELS = (1, 2, 3, 4, 5)
+MID_GREY = 128
 GREY_WEIGHTS = (0.299, 0.587, 0.114)
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -61,3 +62,8 @@ def thin_form(height: int, width: int, radii: tuple[float, ...]) -> tuple[Floats
     horizontal, v = low_basis(width, max(radii))
     masks = np.stack([u[:, None] ** 2 + v**2 < disc**2 for disc in radii])
     return vertical, horizontal, masks.astype(np.float32)
+
+
+def least_kept_of(radii: Floats) -> Floats:
+    """For the signed filter, the least squared frequency that stays. The mean never does."""
+    return np.maximum(np.square(radii, dtype=np.float32), np.float32(1))

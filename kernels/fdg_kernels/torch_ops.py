@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .definitions import GREY_WEIGHTS, IMAGENET_MEAN, IMAGENET_STD, Floats, blur_matrix, thin_form
+from .definitions import GREY_WEIGHTS, IMAGENET_MEAN, IMAGENET_STD, MID_GREY, Floats, blur_matrix, thin_form
 from .distortions import CONTRAST, HUE, SATURATION, Distortions
 
 
@@ -46,14 +46,13 @@ def scale_spectrum(images: Tensor, alpha: Floats, beta: Floats) -> Tensor:
 
 
 def signed_two_step(images: Tensor, radii: Floats, alpha: Floats, beta: Floats) -> Tensor:
-    """Both steps on one transform, with a value of each kind for each image. Zero becomes mid-grey."""
     _, height, width, _ = images.shape
     discs, alphas, betas = upload(np.stack([radii, alpha, beta]), images.device)[..., None, None, None]
     rows, columns = (torch.arange(count, device=images.device) for count in (height, width // 2 + 1))
     outside = torch.minimum(rows, height - rows)[:, None] ** 2 + columns**2 >= discs**2
     spectrum = torch.fft.rfft2(_planes(images))
     scaled = torch.polar(spectrum.abs() * (alphas * outside), spectrum.angle() * betas)
-    scaled[..., 0, 0].fill_(128 * height * width)
+    scaled[..., 0, 0].fill_(MID_GREY * height * width)
     return _inverse(scaled, width)
 
 

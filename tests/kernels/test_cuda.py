@@ -7,20 +7,23 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 
 import fdg_kernels
 import fdgcli.augment
-from fdg_kernels import LEVELS, radius, reference
+from fdg_kernels import LEVELS, radius, reference, tensors, torch_ops
+from fdg_kernels.distortions import Distortions
 from fdgcli.augment import engines
 
 from ..stand_ins import cupy_on_host
 from ..support import ROOT, error, photos, stored
+from .test_distortions import SHAPES, by_torchvision
 
-SOURCE = (ROOT / "kernels" / "fdg_kernels" / "cuda.cu").read_text()
+SOURCE = "".join((ROOT / "kernels" / "fdg_kernels" / name).read_text() for name in ("cuda.cu", "inputs.cu"))
 
 
 def forget_backend():
-    for package, name in ((fdg_kernels, "cuda"), (fdgcli.augment, "cuda_transfer")):
+    for package, name in ((fdg_kernels, "cuda"), (fdg_kernels, "fused"), (fdgcli.augment, "cuda_transfer")):
         sys.modules.pop(f"{package.__name__}.{name}", None)
         vars(package).pop(name, None)
 
@@ -52,7 +55,7 @@ def test_nvrtc_compiles_every_kernel(architecture):
     nvrtc.compileProgram(program, [f"--gpu-architecture={architecture}"])
     binary, names = nvrtc.getCUBIN(program), cupy_on_host.signatures(SOURCE)
     assert nvrtc.getProgramLog(program).strip("\0 \n") == ""
-    assert len(names) == 8 and all(f".text.{name}".encode() in binary for name in names)
+    assert len(names) == 10 and all(f".text.{name}".encode() in binary for name in names)
 
 
 @pytest.mark.parametrize("size", [(224, 224), (32, 32), (101, 45), (150, 3)])
@@ -72,6 +75,48 @@ def test_kernels_match_the_reference(cupy, size):
     alpha, beta = [0.6, 0.8, 1.0], [0.7, 1.0, 0.6]
     expected = reference.scale_spectrum(images, alpha, beta)
     assert error(fdg_kernels.scale_spectrum(on_device, alpha, beta).get(), expected).mean() < 0.05
+
+
+@pytest.fixture
+def fused(cupy, monkeypatch):
+    """The module, and the device whose tensors it takes."""
+    monkeypatch.setattr(tensors, "_fused", {})
+    device = torch.device("cpu" if cupy.ndarray is cupy_on_host.ndarray else "cuda:0")
+    return importlib.import_module("fdg_kernels.fused"), device
+
+
+@pytest.mark.parametrize(("stored_size", "size", "channels"), SHAPES)
+@pytest.mark.parametrize("jitter", [0, 0.4])
+def test_fused_inputs_match_torchvision(fused, stored_size, size, channels, jitter):
+    (kernels, device), images = fused, photos(stored_size, stored_size, 24)[..., :channels].copy()
+    drawn = Distortions.draw(
+        np.random.default_rng(0), 24, stored_size, min_area=0.5, flip=True, jitter=jitter, greyscale=0.2
+    )
+    out = torch.full((25, size, size, 3), torch.nan, device=device)
+    kernels.network_inputs(torch.from_numpy(images).to(device), drawn, out[:24])
+    expected = torch.stack([by_torchvision(image, drawn, n, size) for n, image in enumerate(images)])
+    assert error(out[:24].cpu().permute(0, 3, 1, 2), expected).max() < 2e-3 and out[24].isnan().all()
+
+
+@pytest.mark.parametrize("size", [(224, 224), (32, 32), (101, 45)])
+def test_fused_spectra_match_the_reference(fused, size):
+    (kernels, device), images = fused, photos(*size, 3)
+    radii, alpha, beta = np.array([[0, 2.5, 6], [0.6, 0.8, 1], [0.7, 1, 0.6]], np.float32)
+    on_device = torch.from_numpy(images).to(device)
+    scaled = kernels.scale_spectrum(on_device, alpha, beta).cpu()
+    assert error(scaled, reference.scale_spectrum(images, alpha, beta)).mean() < 0.05
+    signed = kernels.signed_two_step(on_device, radii, alpha, beta).cpu()
+    assert error(signed, torch_ops.signed_two_step(torch.from_numpy(images), radii, alpha, beta)).mean() < 0.05
+
+
+def test_the_fused_kernels_are_used_only_where_they_agree(fused, monkeypatch):
+    kernels, device = fused
+    with monkeypatch.context() as patch:
+        patch.setattr(kernels, "MID_GREY", 127)
+        assert "in the printed filter" in tensors.fuse(device)
+        patch.setattr(kernels, "scale_spectrum", lambda *_: 1 / 0)
+        assert tensors.fuse(device) == "ZeroDivisionError: division by zero" and not tensors._fused
+    assert tensors.fuse(device) is None and tensors._fused == {device: kernels}
 
 
 def test_a_batch_is_cut_to_the_free_memory_and_padded_to_few_plans(stand_in):

@@ -11,6 +11,7 @@ from fdg_kernels.distortions import Distortions
 
 from ..support import error, photos
 
+SHAPES = [(64, 64, 3), (100, 37, 3), (32, 70, 3), (50, 32, 1), (9, 4, 3)]
 OPERATIONS = (tv.adjust_brightness, tv.adjust_contrast, tv.adjust_saturation, tv.adjust_hue)
 
 
@@ -23,9 +24,7 @@ def by_torchvision(image, drawn, n, size):
     return tv.normalize(tv.rgb_to_grayscale(planes, 3) if drawn.greys[n] else planes, IMAGENET_MEAN, IMAGENET_STD)
 
 
-@pytest.mark.parametrize(
-    ("stored", "size", "channels"), [(64, 64, 3), (100, 37, 3), (32, 70, 3), (50, 32, 1), (9, 4, 3)]
-)
+@pytest.mark.parametrize(("stored", "size", "channels"), SHAPES)
 @pytest.mark.parametrize("path", ["cpu", "torch", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_inputs_match_torchvision(path, stored, size, channels):
     images = photos(stored, stored, 24)[..., :channels].copy()

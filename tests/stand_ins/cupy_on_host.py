@@ -21,6 +21,7 @@ _PRELUDE = """
 #define __device__
 struct float2 { float x, y; };
 inline float2 make_float2(float x, float y) { return {x, y}; }
+inline void atomicAdd(int* sum, int value) { *sum += value; }
 struct Index { int x; } blockIdx, blockDim, threadIdx;
 """
 _DTYPES = {"byte": np.uint8, "float": np.float32, "float2": np.complex64, "int": np.int32}
@@ -111,9 +112,9 @@ class RawModule:
                 values.append(ctypes.c_void_p(argument.ctypes.data) if star else ctypes.c_int(argument))
             getattr(self._library, f"launch_{name}")(grid[0], block[0], *values)
             for memory in (argument.base for argument in arguments):
-                while memory is not None and memory.base is not None:
+                while memory is not None and getattr(memory, "base", None) is not None:
                     memory = memory.base
-                if memory is not None and memory.ndim == 1 and memory.dtype == np.uint8:
+                if isinstance(memory, np.ndarray) and memory.ndim == 1 and memory.dtype == np.uint8:
                     assert (memory[-_GUARD:] == _POISON).all(), f"{name} wrote past an array's end."
 
         return launch

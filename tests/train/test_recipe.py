@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 from sklearn.linear_model import LogisticRegression
 
+from fdg_kernels import tensors, torch_ops
 from fdg_kernels.definitions import IMAGENET_MEAN, IMAGENET_STD
-from fdg_kernels.torch_ops import signed_two_step
 from fdgcli import Batch, load_model
 from fdgcli.models.network import Network
 from fdgcli.runtime.hardware import Hardware
@@ -151,9 +151,10 @@ def test_a_run_near_chance_says_so_and_what_to_try(fdg, prepared):
 
 
 @pytest.mark.parametrize("shape", [(32, 32), (45, 38)])
-def test_the_printed_filter_is_algorithm_1(shape):
+@pytest.mark.parametrize("kernels", [tensors, torch_ops])
+def test_the_printed_filter_is_algorithm_1(shape, kernels):
     images, radii, alpha, beta = photos(*shape), np.float32([2, 4.5]), np.float32([1, 0.7]), np.float32([0.8, 1])
-    found = signed_two_step(torch.from_numpy(images), radii, alpha, beta)
+    found = kernels.signed_two_step(torch.from_numpy(images), radii, alpha, beta)
     u, v = np.meshgrid(*(np.fft.fftfreq(side, 1 / side) for side in shape), indexing="ij")
     for image, own, radius, a, b in zip(images, found, radii, alpha, beta, strict=True):
         spectrum = np.fft.fft2(image, axes=(0, 1)) * (u**2 + v**2 >= radius**2 - 1e-9)[..., None]

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from ..definitions import Floats, Images, Ints
+from ..definitions import MID_GREY, Floats, Images, Ints, least_kept_of
 from ..threads import for_ranges
 from .fft import fft, get, plan_fft, put
 from .rows import padded_rows, unpadded
@@ -40,12 +40,15 @@ _SIN = tuple((-1) ** power / math.factorial(2 * power + 1) for power in reversed
 _COS = tuple((-1) ** power / math.factorial(2 * power) for power in reversed(range(7)))
 
 
-def scale_spectrum(images: Images, alpha: Floats, beta: Floats) -> Images:
+def scale_spectrum(images: Images, alpha: Floats, beta: Floats, radii: Floats | None = None) -> Images:
+    """With `radii`, it also removes each image's disc and mean, and zero becomes mid-grey."""
     count, height, width, _ = images.shape
     rows = padded_rows(images)
     out = np.empty_like(rows)
     vertical, horizontal = plan_fft(height), plan_fft(width)
     gains = alpha / np.float32(2 * height * width)
+    least_kept, zero = (np.zeros(count), 0.0) if radii is None else (least_kept_of(radii), float(MID_GREY))
+    squares = np.arange(round_up(height // 2 + 1), dtype=np.float32).reshape(-1, LANES) ** 2
 
     def work(start: int, stop: int) -> None:
         # Axes: 16 vertical frequencies at a time, place in the row, real or imaginary, those 16.
@@ -54,8 +57,8 @@ def scale_spectrum(images: Images, alpha: Floats, beta: Floats) -> Images:
         tiles = aligned_zeros(4, LANES, LANES)
         for index in range(start, stop):
             _down(rows[index], half, *vertical, lines, tiles)
-            _scale_across(half, gains[index], beta[index], *horizontal, lines)
-            _up(half, out[index], *vertical, lines, tiles)
+            _scale_across(half, gains[index], beta[index], squares, float(least_kept[index]), *horizontal, lines)
+            _up(half, out[index], zero, *vertical, lines, tiles)
 
     for_ranges(count, work)
     return unpadded(out, width)
@@ -87,10 +90,19 @@ def _down(
 
 @kernel
 def _scale_across(
-    half: Floats, gain: float, beta: float, radices: Ints, roots: Floats, places: Ints, lines: Floats
+    half: Floats,
+    gain: float,
+    beta: float,
+    squares: Floats,
+    least_kept: float,
+    radices: Ints,
+    roots: Floats,
+    places: Ints,
+    lines: Floats,
 ) -> None:
+    """`squares` are those of the vertical frequencies."""
     forward, inverse = lines[0], lines[1]
-    for strip in half:
+    for number, strip in enumerate(half):
         for channel in range(3):
             for x in range(len(places)):
                 real, imag = get(strip, 3 * x + channel)
@@ -99,7 +111,9 @@ def _scale_across(
             # Two short loops let the processor overlap many of these long chains of dependent operations.
             for v in range(len(places)):
                 real, imag = get(forward, places[v])
-                put(inverse, v, sqrt(real * real + imag * imag) * gain, _angle(real, imag) * beta)
+                distance = load(squares, (number, 0)) + min(v, len(places) - v) ** 2
+                amplitude = sqrt(real * real + imag * imag) * if_less(distance, least_kept, 0.0, gain)
+                put(inverse, v, amplitude, _angle(real, imag) * beta)
             for v in range(len(places)):
                 amplitude, phase = get(inverse, v)
                 cos, sin = _cos_sin(phase)
@@ -111,7 +125,9 @@ def _scale_across(
 
 
 @kernel
-def _up(half: Floats, out: Images, radices: Ints, roots: Floats, places: Ints, lines: Floats, tiles: Floats) -> None:
+def _up(
+    half: Floats, out: Images, zero: float, radices: Ints, roots: Floats, places: Ints, lines: Floats, tiles: Floats
+) -> None:
     height, line = len(out), lines[0]
     for left in range(0, out.shape[1], 2 * LANES):
         for strip in range(len(half)):
@@ -131,8 +147,8 @@ def _up(half: Floats, out: Images, radices: Ints, roots: Floats, places: Ints, l
         fft(line, radices, roots, lines[2])
         for row in range(height):
             second, first = get(line, places[row])
-            store(out, (row, left), maximum(first, 0.0))
-            store(out, (row, left + LANES), maximum(second, 0.0))
+            store(out, (row, left), maximum(first + zero, 0.0))
+            store(out, (row, left + LANES), maximum(second + zero, 0.0))
 
 
 @inline
