@@ -108,6 +108,7 @@ def command(
             options["tensorboard"],
             weights,
             plan.registry,
+            options["cuda_graph"],
         )
         run_jobs(missing_jobs(plan, workspace), spec.metric == "gap", training, workspace, launcher, terminal.progress)
     stem = f"{name}-{options['backbone']}" if options["backbone"] else name

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import click
 
 from ..errors import explain
+from ..runtime import PRECISIONS
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -22,9 +23,7 @@ OUTPUT_FILE = click.Path(dir_okay=False, path_type=Path)
 POSITIVE = click.IntRange(min=1)
 
 device_option = click.option("--device", default="auto", metavar="NAME", help="auto, cpu, cuda or cuda:N.")
-precision_option = click.option(
-    "--precision", type=click.Choice(["auto", "float32", "bfloat16", "float16"]), default="auto"
-)
+precision_option = click.option("--precision", type=click.Choice(PRECISIONS), default="auto")
 accuracy_option = click.option(
     "--accuracy", type=click.FloatRange(1, 100), help="The percentage to reach on the images kept.  [default: 95]"
 )

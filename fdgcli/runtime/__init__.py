@@ -1,1 +1,3 @@
 """Devices, precision, ranks, threads and memory."""
+
+PRECISIONS = ("auto", "float32", "bfloat16", "float16")

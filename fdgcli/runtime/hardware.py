@@ -1,6 +1,7 @@
 """Where and how a network runs. Nothing here is part of a run's identity, except the number of ranks."""
 
 import atexit
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,15 +11,16 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, distributed
 
-from fdg_kernels import threads
+from fdg_kernels import tensors, threads
 from fdg_kernels.convolution import WinogradConvolutions
 
 from ..errors import FdgError, unknown
+from . import PRECISIONS
 from .memory import reuse_freed_memory
 
-Value = TypeVar("Value")
+log = logging.getLogger(__name__)
 
-_PRECISIONS = ("auto", "float32", "bfloat16", "float16")
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -30,15 +32,24 @@ class Hardware:
     rank: int = 0
     ranks: int = 1
     runs_on_device: int = 1  # runs that use this device at once
+    cuda_graph: bool = False
 
     @classmethod
     def choose(
-        cls, device: str = "auto", precision: str = "auto", compile: bool = False, streams: bool = False
+        cls,
+        device: str = "auto",
+        precision: str = "auto",
+        compile: bool = False,
+        streams: bool = False,
+        cuda_graph: bool = False,
     ) -> "Hardware":
-        if precision not in _PRECISIONS:
-            raise unknown("precision", precision, _PRECISIONS)
+        if precision not in PRECISIONS:
+            raise unknown("precision", precision, PRECISIONS)
         chosen = choose_device(device)
-        return cls(chosen, _best_precision(chosen) if precision == "auto" else precision, compile, streams)
+        if cuda_graph and chosen.type != "cuda":
+            raise FdgError("--cuda-graph needs a GPU, and this run would use the CPU.")
+        precision = _best_precision(chosen) if precision == "auto" else precision
+        return cls(chosen, precision, compile, streams, cuda_graph=cuda_graph)
 
     @property
     def is_cuda(self) -> bool:
@@ -69,6 +80,8 @@ class Hardware:
             torch.cuda.set_device(self.device)
             torch.backends.cudnn.benchmark = True
             torch.backends.cudnn.allow_tf32 = False  # Scores in float32 should agree with a CPU's.
+            if obstacle := tensors.fuse(self.device):
+                log.warning("Batches are made with torch's slower operators, and not fdg's kernels (%s).", obstacle)
         else:
             reuse_freed_memory()
 

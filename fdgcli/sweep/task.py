@@ -26,6 +26,7 @@ class TrainOptions:
     tensorboard: bool = False
     weights_file: Path | None = None
     registry: Registry = field(default_factory=Registry)
+    cuda_graph: bool = False
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,8 @@ class Task:
             torch.set_num_threads(threads)
         options, shards = self.options, Shards(self.workspace.shards / self.spec.dataset, self.spec.fingerprint)
         hardware = replace(
-            Hardware.choose(device, options.precision, options.compile, options.stream), runs_on_device=runs_on_device
+            Hardware.choose(device, options.precision, options.compile, options.stream, options.cuda_graph),
+            runs_on_device=runs_on_device,
         )
         trainer = Trainer(self.workspace, shards, hardware, options.registry, options.weights_file, options.tensorboard)
         folder = trainer.train(self.spec)

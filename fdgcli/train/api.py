@@ -35,6 +35,7 @@ def train_runs(
     device: str = "auto",
     precision: str = "auto",
     compile: bool = False,
+    cuda_graph: bool = False,
     stream: bool = False,
     tensorboard: bool = False,
     workspace: str | os.PathLike[str] | None = None,
@@ -63,7 +64,7 @@ def train_runs(
     from ..runtime.hardware import Hardware
     from .run import Trainer
 
-    hardware = Hardware.choose(device, precision, compile, stream).joined()
+    hardware = Hardware.choose(device, precision, compile, stream, cuda_graph).joined()
     log.info("Device: %s, %s, %d rank(s).", hardware.describe(), hardware.precision, hardware.ranks)
     trainer = Trainer(place, Shards(folder, manifest.fingerprint), hardware, registry, file, tensorboard)
     runs = []

@@ -13,6 +13,7 @@ from ..models.network import Network, Output
 from ..runtime.hardware import Hardware
 from ..spec.settings import Settings
 from .batch_norm import momentum_of
+from .graph import GraphedPasses, require_capturable
 from .method_state import MethodState
 from .optimise import make_optimizer, restart, set_rate
 
@@ -70,6 +71,10 @@ class Learner:
             self._synchronised = DistributedDataParallel(
                 self._objective, gradient_as_bucket_view=True, find_unused_parameters=may_skip_some
             )
+        self._graph: GraphedPasses | None = None
+        if hardware.cuda_graph:
+            require_capturable(methods, hardware)
+            self._graph = GraphedPasses(self._objective)
 
     def step(self, batch: Batch, lr: float) -> Tensor:
         set_rate(self.optimizer, lr)
@@ -77,9 +82,7 @@ class Learner:
             restart(self.optimizer)
         for method in self.methods:
             batch = method.change_batch(batch)
-        with self._hardware.fast_arithmetic():
-            loss: Tensor = self._synchronised(batch)
-        self.scaler.scale(loss).backward()
+        loss = self._graph.run(self._backward, batch) if self._graph else self._backward(batch)
         if self._clip_norm:
             self.scaler.unscale_(self.optimizer)
             nn.utils.clip_grad_norm_(self._objective.parameters(), self._clip_norm)
@@ -91,6 +94,12 @@ class Learner:
                 method.after_step(batch)
             if self._hardware.ranks > 1:
                 self._hardware.broadcast_from_rank_0(self.method_state.tensors())
+        return loss
+
+    def _backward(self, batch: Batch) -> Tensor:
+        with self._hardware.fast_arithmetic():
+            loss: Tensor = self._synchronised(batch)
+        self.scaler.scale(loss).backward()
         return loss.detach()
 
     def state_dict(self) -> dict[str, Any]:

@@ -77,7 +77,7 @@ class Loop:
                 if validates:
                     self._validate(history, rule, lr)
                 history.seconds = time.monotonic() - started
-                if validates or self.recorder.checkpoint_is_due:
+                if self.recorder.checkpoint_is_due(validated=validates):
                     self.recorder.save(history, learner=self.learner.state_dict(), rule=vars(rule))
                 self.recorder.write_progress(history)
                 self.update(history.step, history.total_steps, history.status)

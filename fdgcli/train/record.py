@@ -1,10 +1,13 @@
 """What a run writes while it trains: its metrics, its progress and the state to resume from."""
 
+import copy
 import io
 import json
 import logging
 import time
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -52,6 +55,8 @@ class Recorder:
     def __init__(self, folder: RunFolder, writes: bool, tensorboard: bool = False) -> None:
         self._folder, self._writes = folder, writes
         self._saved_at, self._reported_at = time.monotonic(), 0.0
+        self._saver, self._has_saved = ThreadPoolExecutor(1, "fdg-checkpoint"), False
+        self._saving: Future[None] | None = None
         self._first_timed: tuple[int, float] | None = None
         self._board: Any = _open_board(folder) if tensorboard and writes else None
 
@@ -74,17 +79,25 @@ class Recorder:
         require_format(state.get("format"), RUN_FORMAT, file)
         return state
 
-    @property
-    def checkpoint_is_due(self) -> bool:
-        return time.monotonic() - self._saved_at > CHECKPOINT_SECONDS
+    def checkpoint_is_due(self, *, validated: bool) -> bool:
+        """At the first validation, which shows early that saving works, and then by the clock."""
+        if self._saving and self._saving.done():
+            self._finish_saving()
+        is_first = validated and not self._has_saved
+        return self._writes and (is_first or time.monotonic() - self._saved_at > CHECKPOINT_SECONDS)
 
     def save(self, history: History, **parts: dict[str, Any]) -> None:
-        if self._writes:
-            # Through memory, so that a full disk is a plain OSError.
-            content = io.BytesIO()
-            torch.save({"format": RUN_FORMAT, "history": asdict(history), **parts}, content)
-            write_bytes(self._folder.checkpoint_file, content.getbuffer())
-        self._saved_at = time.monotonic()
+        """Copies the state where it is, and writes it while training goes on."""
+        self._finish_saving()
+        state = copy.deepcopy({"format": RUN_FORMAT, "history": asdict(history), **parts})
+        self._saving = self._saver.submit(_write_checkpoint, self._folder.checkpoint_file, state)
+        self._saved_at, self._has_saved = time.monotonic(), True
+
+    def _finish_saving(self) -> None:
+        """Raises what the writing raised."""
+        saving, self._saving = self._saving, None
+        if saving:
+            saving.result()
 
     def write_metrics(self, history: History) -> None:
         if self._writes:
@@ -109,6 +122,14 @@ class Recorder:
     def close(self) -> None:
         if self._board:
             self._board.close()
+        self._saver.shutdown()
+        self._finish_saving()
+
+
+def _write_checkpoint(file: Path, state: dict[str, Any]) -> None:
+    content = io.BytesIO()  # Through memory, so that a full disk is a plain OSError.
+    torch.save(state, content)
+    write_bytes(file, content.getbuffer())
 
 
 def _open_board(folder: RunFolder) -> Any:
