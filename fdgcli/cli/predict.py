@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..errors import first_few
+from ..runtime import PRECISIONS
 from .common import (
     EXISTING_FOLDER,
     EXISTING_PATH,
@@ -30,6 +31,13 @@ if TYPE_CHECKING:
 @accuracy_option
 @plugin_option
 @device_option
+@click.option(
+    "--precision",
+    type=click.Choice(PRECISIONS),
+    default="float32",
+    show_default=True,
+    help="A lower one is faster, and redoes close calls in float32.",
+)
 def command(
     terminal: "Terminal",
     run: Path,
@@ -40,6 +48,7 @@ def command(
     accuracy: float | None,
     plugins: tuple[Path, ...],
     device: str,
+    precision: str,
 ) -> dict[str, Any]:
     """Give the top classes of image files, or of the images in folders, as CSV."""
     from ..evaluate.classify import classify, expand
@@ -49,7 +58,7 @@ def command(
     from ..report.text import to_csv
     from ..runtime.hardware import Hardware
 
-    hardware = Hardware.choose(device)
+    hardware = Hardware.choose(device, precision)
     hardware.tune()
     trained = Trained.load(run, hardware.device, Registry(plugins))
     knew = trained.result
@@ -60,7 +69,7 @@ def command(
     threshold = _threshold(terminal, trained, accuracy) if abstain or accuracy else None
     if output:
         output.parent.mkdir(parents=True, exist_ok=True)
-    answers = list(classify(trained, expand(images), top))
+    answers = list(classify(trained, expand(images), top, hardware, threshold))
     ranks = range(1, min(top, len(trained.network.classes)) + 1)
     rows: list[list[object]] = [["path", *(f"{name}_{rank}" for rank in ranks for name in ("class", "probability"))]]
     for answer in (answer for answer in answers if not answer.error):

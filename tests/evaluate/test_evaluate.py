@@ -16,7 +16,11 @@ from sklearn.metrics import confusion_matrix
 from fdg_kernels.definitions import IMAGENET_MEAN, IMAGENET_STD
 from fdgcli import load_model
 from fdgcli.evaluate import analyses
+from fdgcli.evaluate.classify import classify, expand
 from fdgcli.evaluate.cost import multiply_adds
+from fdgcli.evaluate.trained import Trained
+from fdgcli.runtime.hardware import Hardware
+from fdgcli.train.head import classifiers
 
 from ..support import CLASSES, make_dataset, network_for
 
@@ -46,6 +50,25 @@ def test_predict_agrees_with_eval(fdg, run, shapes):
     assert scores["by_domain"][scores["worst_domain"]]["accuracy"] == min(
         own["accuracy"] for own in scores["by_domain"].values()
     )
+
+
+def test_a_low_precision_changes_no_decision(run, shapes):
+    trained, paths = Trained.load(Path(run["run"]), torch.device("cpu")), expand([shapes])
+    low = Hardware(torch.device("cpu"), "bfloat16")
+
+    def answers(*more):
+        found = list(classify(trained, paths, 1, *more))
+        return [own.classes for own in found], np.array([own.probabilities[0] for own in found])
+
+    (classes, exact), (low_classes, rough) = answers(), answers(low)
+    assert classes == low_classes and 1e-5 < np.abs(exact - rough).max() < 0.02
+    # Between an image's two probabilities, rounding alone would decide whether it is kept.
+    threshold = float((exact + rough)[np.abs(exact - rough).argmax()] / 2)
+    np.testing.assert_array_equal(answers(low, threshold)[1] < threshold, exact < threshold)
+    # Two classes that bfloat16 cannot tell apart.
+    (head,) = classifiers(trained.network)
+    head.weight.data[1:], head.bias.data[:] = head.weight.data[0], torch.tensor([1, 1.0001, -9])
+    assert answers(low)[0] == answers()[0] == [[CLASSES[1]]] * len(paths)
 
 
 def test_predict_keeps_names_as_text_and_goes_past_a_bad_file(fdg, run, shapes):
