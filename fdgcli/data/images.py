@@ -29,6 +29,7 @@ _MOST_LOST = 0.02
 # A JPEG this many times the stored size is decoded at a fraction of its size, which changes the result little.
 _DRAFT_MARGIN = 4
 _NEARLY_BLACK = 16  # of 255: the most that 12 bits reach when they are taken for 16
+_KERNEL_SIDES = range(64, 321)  # Larger pictures leave the cache, and for smaller ones the call costs more.
 _WHITE_IS_ZERO = 0
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -71,7 +72,7 @@ class ImageReader:
                 raise
             except Exception as error:  # Pillow's plugins raise nearly any type on a damaged file.
                 raise UnreadableImage(f"damaged ({error})") from None
-            return np.asarray(picture.resize((self._size, self._size), Image.Resampling.BILINEAR))
+            return resized(picture, self._size)
 
     def sum_up(self) -> None:
         """Counts the odd files that were not named."""
@@ -131,6 +132,16 @@ class ImageReader:
             if oddity not in self._odd_files:
                 log.warning("%s %s.", path, oddity)
             self._odd_files.setdefault(oddity, []).append(str(path))
+
+
+def resized(picture: Image.Image, size: int) -> Images:
+    """An RGB picture as a square. The kernel gives Pillow's very pixels, in under half of the time."""
+    is_tall = picture.height > picture.width  # Pillow 13 may then do the height first.
+    if is_tall or picture.size == (size, size) or not all(side in _KERNEL_SIDES for side in picture.size):
+        return np.asarray(picture.resize((size, size), Image.Resampling.BILINEAR))
+    from fdg_kernels.cpu.resize import resize  # Numba is slow to import.
+
+    return resize(np.frombuffer(picture.tobytes("raw", "RGBX"), np.uint8).reshape(picture.height, -1, 4), size)
 
 
 @contextmanager

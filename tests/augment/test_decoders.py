@@ -8,10 +8,13 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 from PIL import Image, PngImagePlugin
 
 from fdgcli.augment.decoders import CpuDecoder
 from fdgcli.augment.engines import cuda_obstacle
+from fdgcli.data.images import resized
 
 from ..support import SHARED, encoded, error, needs_shared, photos, stored
 
@@ -239,3 +242,12 @@ def test_both_decoders_store_the_same_pacs(fdg, workspace):
     by_cpu, by_dali = (stored(workspace / "shards" / name) for name in ("cpu", "dali"))
     assert len(by_cpu) == 560 and by_cpu.keys() == by_dali.keys()
     assert np.mean([error(by_dali[path], image).mean() for path, image in by_cpu.items()]) < 0.5
+
+
+@given(st.integers(64, 320), st.integers(64, 320), st.integers(8, 400))
+@example(227, 227, 224)
+@example(224, 256, 224)
+def test_resizing_gives_pillows_very_pixels(height, width, size):
+    pixels = np.random.default_rng(0).integers(-200, 455, (height, width, 3)).clip(0, 255).astype(np.uint8)
+    picture = Image.fromarray(pixels)
+    np.testing.assert_array_equal(resized(picture, size), picture.resize((size, size), Image.Resampling.BILINEAR))
