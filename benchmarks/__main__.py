@@ -11,6 +11,11 @@ from .harness import Options, gpu_obstacle, in_fresh_process, run_case
 
 # Each case is a function of that name in its module.
 CASES = {
+    "pacs_score": "jobs",
+    "plain_accuracy": "jobs",
+    "probes": "jobs",
+    "predict": "jobs",
+    "originals": "jobs",
     "filters": "filters",
     "augment": "augmenting",
     "batches": "training",
@@ -20,27 +25,32 @@ CASES = {
     "scale": "scaling",
     "planning": "scaling",
     "gpu_filters": "gpu",
+    "gpu_inputs": "gpu",
     "gpu_epoch": "gpu",
+    "gpu_paper_run": "gpu",
 }
+_NEED_CUPY = ("gpu_filters", "gpu_inputs")
 
 
 @click.command()
 @click.argument("names", nargs=-1, type=click.Choice(list(CASES)))
 @click.option("--check", is_flag=True, help="Exit with an error if a goal is missed.")
-@click.option("--pacs", type=click.Path(exists=True, path_type=Path), help="Time augment on this folder of domains.")
+@click.option("--pacs", type=click.Path(exists=True, path_type=Path), help="Take the images from this copy of PACS.")
 @click.option("--scratch", type=click.Path(exists=True, path_type=Path), help="A folder on the disk to measure.")
-def main(names: tuple[str, ...], check: bool, pacs: Path | None, scratch: Path | None) -> None:
-    """Times each case beside its baseline, and prints the ratio and the goal. Times are for one image."""
+@click.option("--rehearse", is_flag=True, help="Try the jobs on a few images, and the GPU's runs on the CPU.")
+def main(names: tuple[str, ...], check: bool, pacs: Path | None, scratch: Path | None, rehearse: bool) -> None:
+    """Times each case beside its baseline, and prints the ratio and the goal. Milliseconds are for one image."""
     console, outcomes = Console(width=None if Console().is_terminal else 200, markup=False), []
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         for name in names or CASES:
-            if obstacle := CASES[name] == "gpu" and in_fresh_process(gpu_obstacle, name == "gpu_filters"):
+            needs_gpu = CASES[name] == "gpu" and (name in _NEED_CUPY or not rehearse)
+            if obstacle := needs_gpu and in_fresh_process(gpu_obstacle, name in _NEED_CUPY):
                 if names:
                     raise click.ClickException(f"{name} cannot run: {obstacle}.")
                 click.echo(f"Not run: {name} ({obstacle}).", err=True)
                 continue
             click.echo(f"Running {name}.", err=True)
-            outcomes += in_fresh_process(run_case, CASES[name], name, Options(Path(folder), pacs))
+            outcomes += in_fresh_process(run_case, CASES[name], name, Options(Path(folder), pacs, rehearse))
     table = Table("Case", "fdg", "Baseline", "Ratio", "Goal", "", title=f"{available_cores()} cores")
     for outcome in outcomes:
         goal = "" if outcome.goal is None else f"{'≤' if outcome.at_most else '≥'} {outcome.goal:g}"

@@ -1,5 +1,6 @@
 """Data that needs no download: crops of scikit-learn's two sample photos."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,11 @@ from fdgcli.augment.job import augment
 from fdgcli.augment.request import Request
 from fdgcli.data.shards import Shards
 from fdgcli.spec.workspace import Workspace
+
+from .harness import Options
+
+PACS_SIZES = {"art_painting": 2048, "cartoon": 2344, "photo": 1670, "sketch": 3929}
+PACS_IMAGES = sum(PACS_SIZES.values())
 
 
 def crops(count: int, size: int = 224) -> np.ndarray:
@@ -30,6 +36,26 @@ def image_folder(root: Path, count: int, size: int = 227) -> Path:
             Image.fromarray(picture).save(path, quality=90)
         for n in range(256, count):
             paths[n].hardlink_to(paths[n % 256])
+    return root
+
+
+def pacs_share(options: Options, count: int) -> Path:
+    """A folder of about `count` images, with PACS's share of each domain: its own if it is given, or synthetic."""
+    root = options.scratch / f"pacs{count}"
+    if not root.exists():
+        pool = sorted(image_folder(options.scratch / "images256", 256).glob("*/*/*"))
+        for domain, size in PACS_SIZES.items():
+            own = round(count * size / PACS_IMAGES)
+            files = sorted(options.pacs.glob(f"{domain}/*/*")) if options.pacs else pool
+            for n in range(own):
+                file = files[n * len(files) // own]
+                path = root / domain / (file.parent.name if options.pacs else f"class{n % 7}") / f"{n}{file.suffix}"
+                path.parent.mkdir(parents=True, exist_ok=True)
+                if options.pacs:
+                    shutil.copy(file, path)
+                else:  # Each differs, since fdg would compute the features of copies once.
+                    shift = (n // len(pool) + 1, size % 97)
+                    Image.fromarray(np.roll(np.asarray(Image.open(pool[n % len(pool)])), shift, (0, 1))).save(path)
     return root
 
 

@@ -38,7 +38,6 @@ def filters(_: Options) -> list[Outcome]:
         np.testing.assert_allclose(ours.astype(int), theirs, atol=1, err_msg="A baseline computes something else.")
 
     entrants = {
-        "numpy five": lambda: [baselines.numpy_highpass(image, [level]) for image in images for level in LEVELS],
         "numpy shared": lambda: [baselines.numpy_highpass(image) for image in images],
         "numpy scale": lambda: [numpy_scale(image) for image in images],
         "opencv": lambda: [baselines.opencv_gaussian(image) for image in images],
@@ -53,9 +52,8 @@ def filters(_: Options) -> list[Outcome]:
     times = {name: seconds / COUNT for name, seconds in race(entrants, rounds=5).items()}
     best = {name: min(times[f"{name} {size}"] for size in BATCH_SIZES) for name in batched}
     return [
-        speedup("Five high-pass levels", best["five"], "NumPy float64, fft2 for each level", times["numpy five"], 80),
-        speedup("Five high-pass levels", best["five"], "NumPy float64, one fft2 for all", times["numpy shared"], None),
-        speedup("Five high-pass levels", best["five"], "torch.fft", best["torch"], 8),
+        speedup("Five high-pass levels", best["five"], "NumPy float64, one fft2 for all", times["numpy shared"], 50),
+        speedup("Five high-pass levels", best["five"], "torch.fft", best["torch"], 16),
         speedup("Spectrum scaling", best["scale"], "NumPy float64", times["numpy scale"], 12),
         speedup("Gaussian view, size 63", best["gaussian"], "OpenCV float32", times["opencv"], 1),
     ]

@@ -1,16 +1,22 @@
 """The cases that need an NVIDIA GPU."""
 
+import time
 from collections.abc import Callable, Iterable
 from functools import partial
+from types import ModuleType
 
+import numpy as np
 import torch
 
-from fdg_kernels import LEVELS, highpass, radius
+from fdg_kernels import LEVELS, highpass, radius, tensors, torch_ops
+from fdg_kernels.distortions import Distortions
 from fdg_kernels.threads import available_cores
+from fdgcli import train_runs
 from fdgcli.runtime.hardware import Hardware
+from fdgcli.spec.workspace import Workspace
 
 from .baselines import torch_highpass, torchvision_loader
-from .data import crops, training_data
+from .data import PACS_IMAGES, crops, pacs_share, prepare, training_data
 from .harness import Options, Outcome, race, speedup
 from .training import batches_for, learner_for, plain_batch, settings_for
 
@@ -47,12 +53,31 @@ def gpu_filters(_: Options) -> list[Outcome]:
     ]
 
 
+def gpu_inputs(_: Options) -> list[Outcome]:
+    """What a step of the paper's run does to 64 stored images and their views."""
+    from fdg_kernels import fused
+
+    if obstacle := tensors.fuse(torch.device("cuda", 0)):
+        raise RuntimeError(f"The fused kernels cannot be used: {obstacle}.")
+    images, rng = torch.from_numpy(crops(64)).cuda(), np.random.default_rng(0)
+    drawn = [Distortions.draw(rng, 64, 224, min_area=0.8, flip=True, jitter=jitter) for jitter in (0.4, 0)]
+    scales, out = np.full(64, 0.8, np.float32), torch.empty(2, 64, 224, 224, 3, device="cuda")
+
+    def inputs(kernels: ModuleType) -> None:
+        kernels.network_inputs(images, drawn[0], out[0])
+        kernels.network_inputs(kernels.scale_spectrum(images, scales, scales), drawn[1], out[1])
+
+    times = race(_waited({"fdg": partial(inputs, fused), "torch": partial(inputs, torch_ops)}), rounds=30)
+    return [speedup("A step's inputs", times["fdg"] / 128, "torch's operators", times["torch"] / 128, 1.1)]
+
+
 def gpu_epoch(options: Options) -> list[Outcome]:
-    workspace, source, shards = training_data(options.scratch, 4096)
-    settings, hardware = settings_for("highpass+tail"), Hardware.choose("cuda")
+    workspace, source, shards = training_data(options.scratch, 64 if options.rehearses else 4096)
+    settings = settings_for("highpass+tail", "test_resnet" if options.rehearses else "resnet18")
+    hardware = Hardware.choose(options.gpu)
     hardware.tune()
     learner, ours = learner_for(settings, hardware), batches_for(shards, settings, hardware, workspace)
-    loader = torchvision_loader(source, views=True, workers=available_cores(), pin=True)
+    loader = torchvision_loader(source, views=True, workers=available_cores(), pin=hardware.is_cuda)
     steps, fixed = ours.sampler.steps_per_epoch, next(ours([0]))
 
     def train(batches: Iterable) -> None:
@@ -61,9 +86,10 @@ def gpu_epoch(options: Options) -> list[Outcome]:
 
     def from_loader() -> Iterable:
         for parts, labels in loader:
-            inputs = torch.cat([part.cuda(non_blocking=True) for part in parts])
+            inputs = torch.cat([part.to(hardware.device, non_blocking=True) for part in parts])
             yield plain_batch(
-                inputs.contiguous(memory_format=torch.channels_last), labels.cuda(non_blocking=True).repeat(2)
+                inputs.contiguous(memory_format=torch.channels_last),
+                labels.to(hardware.device, non_blocking=True).repeat(2),
             )
 
     entrants = {
@@ -71,7 +97,7 @@ def gpu_epoch(options: Options) -> list[Outcome]:
         "fixed": lambda: train([fixed] * steps),
         "loader": lambda: train(from_loader()),
     }
-    times = race(_waited(entrants), rounds=3)
+    times = race(_waited(entrants), rounds=1 if options.rehearses else 3)
     each = {name: seconds / (len(loader) if name == "loader" else steps) / 128 for name, seconds in times.items()}
     case = f"Epoch, ResNet-18 on {hardware.describe()}"
     return [
@@ -80,5 +106,31 @@ def gpu_epoch(options: Options) -> list[Outcome]:
     ]
 
 
+def gpu_paper_run(options: Options) -> list[Outcome]:
+    """The paper's 50 epochs, from stored shards to the score, plain and then as a CUDA graph."""
+    workspace, source = options.scratch / "paper", pacs_share(options, 100 if options.rehearses else PACS_IMAGES)
+    prepare(Workspace(workspace), source, engine="auto")
+    choices = {"backbone": "test_resnet", "epochs": 1} if options.rehearses else {}
+    outcomes = []
+    for seed, as_graph in enumerate([False] if options.rehearses else [False, True]):
+        start = time.perf_counter()
+        train_runs(
+            target="sketch",
+            pretrained=False,
+            seed=seed,
+            device=options.gpu,
+            cuda_graph=as_graph,
+            workspace=workspace,
+            **choices,
+        )
+        seconds, case = time.perf_counter() - start, "The paper's run on sketch" + ", --cuda-graph" * as_graph
+        outcomes.append(Outcome(case, f"{seconds:.1f} s", "60 s", seconds / 60, 1, at_most=True))
+        print(f"{case}: {seconds:.1f} s", flush=True)  # This stands if the next one fails.
+    return outcomes
+
+
 def _waited(entrants: dict[str, Callable]) -> dict[str, Callable]:
-    return {name: lambda run=run: (run(), torch.cuda.synchronize()) for name, run in entrants.items()}
+    return {
+        name: lambda run=run: (run(), torch.cuda.is_available() and torch.cuda.synchronize())
+        for name, run in entrants.items()
+    }

@@ -19,6 +19,11 @@ from fdg_kernels import threads
 class Options:
     scratch: Path
     pacs: Path | None
+    rehearses: bool = False  # on a few images, and with the CPU in a GPU's place
+
+    @property
+    def gpu(self) -> str:
+        return "cpu" if self.rehearses else "cuda"
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,11 @@ class Outcome:
 def speedup(case: str, ours: float, name: str, baseline: float, goal: float | None) -> Outcome:
     """From seconds an image."""
     return Outcome(case, f"{1e3 * ours:.3g} ms", f"{name}: {1e3 * baseline:.3g} ms", baseline / ours, goal)
+
+
+def job_speedup(case: str, ours: float, name: str, baseline: float, goal: float | None) -> Outcome:
+    """From seconds for the whole job."""
+    return Outcome(case, f"{ours:,.1f} s", f"{name}: {baseline:,.1f} s", baseline / ours, goal)
 
 
 def race(entrants: Mapping[str, Callable[[], object]], rounds: int, warm_ups: int = 1) -> dict[str, float]:

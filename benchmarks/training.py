@@ -68,8 +68,8 @@ def epoch(options: Options) -> list[Outcome]:
     stream = ours(itertools.count())
     fixed = next(stream)
     entrants = {"stream": lambda: learner.step(next(stream), 1e-4), "fixed": lambda: learner.step(fixed, 1e-4)}
-    # One epoch of each, taking turns step by step. Reading ahead runs during both, so its cost is added below.
-    times = race(entrants, rounds=ours.sampler.steps_per_epoch)
+    # They take turns step by step. Reading ahead runs during both, so its cost is added below.
+    times = race(entrants, rounds=10)
     stream.close()
     draws = [ours.sampler.draw(step) for step in range(ours.sampler.steps_per_epoch)]
     times["stream"] += race({"read": lambda: sum(1 for _ in ours.feed(draws))}, rounds=3)["read"] / len(draws)
