@@ -1,4 +1,5 @@
 import tempfile
+import time
 from pathlib import Path
 
 import click
@@ -7,7 +8,7 @@ from rich.table import Table
 
 from fdg_kernels.threads import available_cores
 
-from .harness import Options, gpu_obstacle, in_fresh_process, run_case
+from .harness import Options, in_fresh_process, obstacle, run_case
 
 # Each case is a function of that name in its module.
 CASES = {
@@ -29,7 +30,6 @@ CASES = {
     "gpu_epoch": "gpu",
     "gpu_paper_run": "gpu",
 }
-_NEED_CUPY = ("gpu_filters", "gpu_inputs")
 
 
 @click.command()
@@ -42,15 +42,16 @@ def main(names: tuple[str, ...], check: bool, pacs: Path | None, scratch: Path |
     """Times each case beside its baseline, and prints the ratio and the goal. Milliseconds are for one image."""
     console, outcomes = Console(width=None if Console().is_terminal else 200, markup=False), []
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        options = Options(Path(folder), pacs, rehearse)
         for name in names or CASES:
-            needs_gpu = CASES[name] == "gpu" and (name in _NEED_CUPY or not rehearse)
-            if obstacle := needs_gpu and in_fresh_process(gpu_obstacle, name in _NEED_CUPY):
+            if reason := obstacle(name, options):
                 if names:
-                    raise click.ClickException(f"{name} cannot run: {obstacle}.")
-                click.echo(f"Not run: {name} ({obstacle}).", err=True)
+                    raise click.ClickException(f"{name} cannot run: {reason}.")
+                click.echo(f"Not run: {name} ({reason}).", err=True)
                 continue
-            click.echo(f"Running {name}.", err=True)
-            outcomes += in_fresh_process(run_case, CASES[name], name, Options(Path(folder), pacs, rehearse))
+            start = time.monotonic()
+            outcomes += in_fresh_process(run_case, CASES[name], name, options)
+            click.echo(f"Ran {name} in {time.monotonic() - start:.0f} s.", err=True)
     table = Table("Case", "fdg", "Baseline", "Ratio", "Goal", "", title=f"{available_cores()} cores")
     for outcome in outcomes:
         goal = "" if outcome.goal is None else f"{'≤' if outcome.at_most else '≥'} {outcome.goal:g}"

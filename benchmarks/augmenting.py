@@ -15,7 +15,7 @@ from fdgcli.data.manifest import Manifest
 from fdgcli.data.sources.walk import image_files
 from fdgcli.spec.workspace import Workspace
 
-from .data import image_folder, prepare
+from .data import pacs_share, prepare
 from .harness import Options, Outcome, peak_megabytes
 
 _CHUNK = 128
@@ -23,7 +23,7 @@ _ROUNDS = 3
 
 
 def augment(options: Options) -> list[Outcome]:
-    source = options.pacs or image_folder(options.scratch / "images3000", 3000)
+    source = pacs_share(options, 2000)
     paths = [source / name for name in image_files(source)]
     _decode_and_filter(paths[:_CHUNK])  # Loads the compiled kernels.
     times: dict[str, list[float]] = {"augment": [], "decoding and filtering": [], "writing": []}

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -88,7 +89,17 @@ def run_case(module: str, name: str, options: Options) -> list[Outcome]:
     return getattr(importlib.import_module(f"benchmarks.{module}"), name)(options)
 
 
-def gpu_obstacle(needs_cupy: bool) -> str | None:
+def obstacle(case: str, options: Options) -> str | None:
+    """What keeps a case from running on this machine."""
+    if case == "originals":
+        return None if find_spec("nvidia") and find_spec("nvidia.dali") else "DALI is not installed"
+    needs_cupy = case in ("gpu_filters", "gpu_inputs")
+    if needs_cupy or (case.startswith("gpu_") and not options.rehearses):
+        return in_fresh_process(_gpu_obstacle, needs_cupy)
+    return None
+
+
+def _gpu_obstacle(needs_cupy: bool) -> str | None:
     import torch
 
     from fdgcli.augment.engines import cuda_obstacle

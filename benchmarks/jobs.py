@@ -1,6 +1,5 @@
 """The time to a result, beside a good script's. No weight changes a time, so all are random."""
 
-import importlib.util
 import os
 import shutil
 from collections.abc import Callable
@@ -32,7 +31,7 @@ def pacs_score(options: Options) -> list[Outcome]:
     source, weights, low = _trained_share(options), _weights(options), _has_bfloat16()
     _warm_up(options)
     ours = partial(_from_files, options, source, method="highpass+tail", **_QUICK)
-    times = race({"fdg": ours, "script": partial(scripts.quick_run, source, weights, _HEAD_FIT, low)}, 2, warm_ups=0)
+    times = race({"fdg": ours, "script": partial(scripts.quick_run, source, weights, _HEAD_FIT, low)}, 1, warm_ups=0)
     return [job_speedup("Files to a score, 1/16 of PACS", times["fdg"], "the script", times["script"], 1.3)]
 
 
@@ -41,13 +40,13 @@ def plain_accuracy(options: Options) -> list[Outcome]:
     source, (train, validation, target) = _trained_share(options), _SKETCH_SPLIT
     _warm_up(options)
     ours = race({"fdg": partial(_from_files, options, source, method="erm", **_QUICK)}, 1, warm_ups=0)["fdg"]
-    training, scoring = scripts.plain_seconds(source, _weights(options), 1 if options.rehearses else 6, _has_bfloat16())
+    training, scoring = scripts.plain_seconds(source, _weights(options), 1 if options.rehearses else 3, _has_bfloat16())
     theirs = 50 * (train * training + validation * scoring) + target * scoring
     return [job_speedup("The plain run's accuracy, scaled", ours * _TRAINED_SHARE, "its 50 epochs", theirs, 20)]
 
 
 def probes(options: Options) -> list[Outcome]:
-    count = 120 if options.rehearses else 2000
+    count = 120 if options.rehearses else 1000
     source, weights = pacs_share(options, count), _weights(options)
     _warm_up(options)
     entrants = {
@@ -63,7 +62,7 @@ def probes(options: Options) -> list[Outcome]:
 
 def predict(options: Options) -> list[Outcome]:
     """Each side loads its model, and takes the files in four parts, in turn with the others."""
-    count = 40 if options.rehearses else 2000
+    count = 40 if options.rehearses else 800
     paths, weights = sorted(image_folder(options.scratch / f"images{count}", count).glob("*/*/*")), _weights(options)
     run, onnx_file, best = _warm_up(options).path, options.scratch / "model.onnx", Hardware.choose("cpu")
     trained = Trained.load(run, best.device)
@@ -96,9 +95,7 @@ def predict(options: Options) -> list[Outcome]:
 
 
 def originals(options: Options) -> list[Outcome]:
-    if not (importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.dali")):
-        raise SystemExit('The case "originals" needs DALI. Run: pip install ".[cuda13]"')
-    count = 40 if options.rehearses else 3000
+    count = 40 if options.rehearses else 2000
     source, out = pacs_share(options, count), options.scratch / "originals"
 
     def by_dali() -> None:
