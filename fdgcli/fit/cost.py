@@ -61,10 +61,7 @@ def _passes(settings: Settings, images: int) -> int:
     """In forward passes of one image at the full size."""
     copies = 1 + settings.view_count
     if not settings.tune:
-        has_tail = len(settings.method_names) > settings.view_count
-        return round(_TAIL_SHARE * images * copies) if has_tail else 0
-    seen = settings.steps * settings.batch_size or max(
-        settings.epochs * images, settings.least_steps * settings.batch_size
-    )
+        return 0 if settings.has_only_views else round(_TAIL_SHARE * images * copies)
+    seen = settings.total_steps(max(1, images // settings.batch_size)) * settings.batch_size
     scored = images + seen // 10  # the head's fit or the domain left out, and the validations
     return _TRAINING_PASSES * seen * copies + scored

@@ -179,7 +179,7 @@ class Search:
         settings, trainer = candidate.settings, self.trainer
         if settings.tune:
             return []
-        views, has_tail = settings.method_names[: settings.view_count], len(settings.method_names) > settings.view_count
+        views, has_tail = settings.method_names[: settings.view_count], not settings.has_only_views
         return [
             count_missing(trainer.workspace, trainer.shards, rows, settings, view, has_tail)
             for view in (ORIGINAL, *views)

@@ -104,6 +104,10 @@ class Method:
     def overrides(cls, hook: str) -> bool:
         return getattr(cls, hook) is not getattr(Method, hook)
 
+    @classmethod
+    def changes_backbone(cls) -> bool:
+        return cls.attach not in (Method.attach, Tail.attach)
+
     def attach(self, network: Network) -> None:
         """Changes the network, for training and whenever the run is opened. See `Network.after_stage`."""
 

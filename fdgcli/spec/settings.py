@@ -131,6 +131,14 @@ class Settings(Recipe):
         return own + sum(record.is_view for record in self.plugins.values())
 
     @property
+    def has_only_views(self) -> bool:
+        """So a probe needs only pooled features: any other method that it accepts is a tail."""
+        return len(self.method_names) == self.view_count
+
+    def total_steps(self, per_epoch: int) -> int:
+        return self.steps or max(self.epochs * per_epoch, self.least_steps)
+
+    @property
     def batch_norm_policy(self) -> str:
         if self.batch_norm == "mixed" and self.batch_norm_from_originals and self.view_count:
             return "originals"

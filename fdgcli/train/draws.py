@@ -71,7 +71,7 @@ class Sampler:
             raise FdgError(f"A batch of {self.batch_size} does not divide among {ranks} ranks. Change --batch-size.")
         self._share = slice(rank, None, ranks)
         self.steps_per_epoch = max(1, len(rows) // self.batch_size)
-        self.total_steps = settings.steps or max(settings.epochs * self.steps_per_epoch, settings.least_steps)
+        self.total_steps = settings.total_steps(self.steps_per_epoch)
         self._shuffled = (-1, rows)
 
     def draw(self, step: int) -> Draws:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import FdgError
-from ..methods.base import Batch, Method, Tail
+from ..methods.base import Batch, Method
 from ..runtime.hardware import Hardware
 
 log = logging.getLogger(__name__)
@@ -24,8 +24,7 @@ def require_capturable(methods: Sequence[Method], hardware: Hardware) -> None:
     if hardware.ranks > 1 or hardware.compile:
         raise FdgError("--cuda-graph works with neither torchrun nor --compile. Leave one out.")
     for method in methods:
-        changes_backbone = type(method).attach not in (Method.attach, Tail.attach)
-        if changes_backbone or any(map(method.overrides, ("setup", "loss", "penalty"))):
+        if method.changes_backbone() or any(map(method.overrides, ("setup", "loss", "penalty"))):
             raise FdgError(f"'{method.name}' runs its own code within a step, so leave out --cuda-graph.")
 
 

@@ -13,7 +13,7 @@ from fdg_kernels.definitions import Floats, Ints
 
 from ..data.splits import relabel
 from ..errors import FdgError
-from ..methods.base import Method, Tail
+from ..methods.base import Method
 from ..methods.view import View
 from ..models.scoring import BATCH_SIZE, Predictions
 from .balance import row_weights
@@ -28,8 +28,7 @@ _HOOKS_OF_TRAINING = ("setup", "change_batch", "loss", "penalty", "after_step", 
 
 def require_probeable(methods: Sequence[Method]) -> None:
     for method in methods:
-        changes_backbone = type(method).attach not in (Method.attach, Tail.attach)
-        if changes_backbone or any(map(method.overrides, _HOOKS_OF_TRAINING)):
+        if method.changes_backbone() or any(map(method.overrides, _HOOKS_OF_TRAINING)):
             reason = "acts while the backbone learns, and a probe leaves it frozen"
         elif isinstance(method, View) and not method.storable:
             # It may mix images, and its stored features would then carry another run's target.
@@ -81,7 +80,7 @@ class Probe:
         parameters = [own for layer in (network.tail, *classifiers(network)) for own in layer.parameters()]
         optimizer = torch.optim.AdamW(parameters, weight_decay=settings.weight_decay)
         per_epoch = max(1, len(stored) // settings.batch_size)
-        total = settings.steps or max(settings.epochs * per_epoch, settings.least_steps)
+        total = settings.total_steps(per_epoch)
         chances = weights / weights.sum(dtype=np.float64)
         for step in range(total):
             batch = generator(settings.seed, "rows", step).choice(len(stored), settings.batch_size, p=chances)
