@@ -50,10 +50,12 @@ def test_no_default_has_changed(stored):
     "released", json.loads((STORED / "seeded-runs.json").read_text()), ids=lambda run: run["identity"]
 )
 def test_a_seed_gives_the_run_that_it_gave_in_the_first_release(fdg, workspace, released):
-    """On one processor the weights agree to the bit. Across processors, the loss agrees."""
+    """Up to rounding, which varies with the processor and the convolution's algorithm."""
     shutil.copytree(STORED / "format-1" / "shards", workspace / "shards")
     flags = f"--target sand --epochs 2 --batch-size 8 --set swad.every=2 {released['flags']}"
     (run,) = fdg("train", *flags.split(), "--precision", "float32", "--device", "cpu")["runs"]
     assert run["run"].endswith(released["identity"])
     if "val_loss" in released:  # Not for ALOFT, since corrected, nor a ViT, whose start varies with timm.
-        assert metrics(run)[-1]["val_loss"] == pytest.approx(released["val_loss"], abs=2e-5)
+        # EFDMix sorts a map's values, so rounding reorders near ties. That alone moves the loss by 1e-4.
+        tolerance = 3e-4 if "efdmix" in flags else 2e-5
+        assert metrics(run)[-1]["val_loss"] == pytest.approx(released["val_loss"], abs=tolerance)
