@@ -1,5 +1,5 @@
 import tempfile
-import time
+from itertools import groupby
 from pathlib import Path
 
 import click
@@ -8,9 +8,9 @@ from rich.table import Table
 
 from fdg_kernels.threads import available_cores
 
-from .harness import Options, in_fresh_process, obstacle, run_case
+from .harness import Options, in_fresh_process, obstacle, run_cases
 
-# Each case is a function of that name in its module.
+# Each case is a function of that name in its module. The cases of one module share a process.
 CASES = {
     "pacs_score": "jobs",
     "plain_accuracy": "jobs",
@@ -43,15 +43,14 @@ def main(names: tuple[str, ...], check: bool, pacs: Path | None, scratch: Path |
     console, outcomes = Console(width=None if Console().is_terminal else 200, markup=False), []
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         options = Options(Path(folder), pacs, rehearse)
-        for name in names or CASES:
-            if reason := obstacle(name, options):
-                if names:
-                    raise click.ClickException(f"{name} cannot run: {reason}.")
+        obstacles = {name: obstacle(name, options) for name in names or CASES}
+        for name, reason in obstacles.items():
+            if reason and names:
+                raise click.ClickException(f"{name} cannot run: {reason}.")
+            if reason:
                 click.echo(f"Not run: {name} ({reason}).", err=True)
-                continue
-            start = time.monotonic()
-            outcomes += in_fresh_process(run_case, CASES[name], name, options)
-            click.echo(f"Ran {name} in {time.monotonic() - start:.0f} s.", err=True)
+        for module, cases in groupby((name for name, reason in obstacles.items() if not reason), CASES.get):
+            outcomes += in_fresh_process(run_cases, module, [*cases], options)
     table = Table("Case", "fdg", "Baseline", "Ratio", "Goal", "", title=f"{available_cores()} cores")
     for outcome in outcomes:
         goal = "" if outcome.goal is None else f"{'≤' if outcome.at_most else '≥'} {outcome.goal:g}"

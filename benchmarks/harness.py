@@ -5,10 +5,12 @@ import logging
 import multiprocessing
 import os
 import statistics
+import sys
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -80,13 +82,18 @@ def peak_megabytes() -> float:
 
 
 def in_fresh_process(function: Callable, *arguments: object) -> Any:
-    """So that no case inherits another's threads, allocator settings or peak memory."""
+    """So that it inherits no other work's threads, allocator settings or peak memory."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _silence) as pool:
         return pool.submit(function, *arguments).result()
 
 
-def run_case(module: str, name: str, options: Options) -> list[Outcome]:
-    return getattr(importlib.import_module(f"benchmarks.{module}"), name)(options)
+def run_cases(module: str, names: list[str], options: Options) -> list[Outcome]:
+    outcomes = []
+    for name in names:
+        start = time.monotonic()
+        outcomes += getattr(importlib.import_module(f"benchmarks.{module}"), name)(options)
+        print(f"Ran {name} in {time.monotonic() - start:.0f} s.", file=sys.stderr)
+    return outcomes
 
 
 def obstacle(case: str, options: Options) -> str | None:
@@ -95,18 +102,22 @@ def obstacle(case: str, options: Options) -> str | None:
         return None if find_spec("nvidia") and find_spec("nvidia.dali") else "DALI is not installed"
     needs_cupy = case in ("gpu_filters", "gpu_inputs")
     if needs_cupy or (case.startswith("gpu_") and not options.rehearses):
-        return in_fresh_process(_gpu_obstacle, needs_cupy)
+        of_torch, of_cupy = _gpu_obstacles()
+        return of_torch or (of_cupy if needs_cupy else None)
     return None
 
 
-def _gpu_obstacle(needs_cupy: bool) -> str | None:
+@cache
+def _gpu_obstacles() -> tuple[str | None, str | None]:
+    return in_fresh_process(_ask_for_gpu)
+
+
+def _ask_for_gpu() -> tuple[str | None, str | None]:
     import torch
 
     from fdgcli.augment.engines import cuda_obstacle
 
-    if not torch.cuda.is_available():
-        return "torch finds no GPU"
-    return cuda_obstacle() if needs_cupy else None
+    return None if torch.cuda.is_available() else "torch finds no GPU", cuda_obstacle()
 
 
 def _silence() -> None:

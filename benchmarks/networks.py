@@ -54,7 +54,7 @@ def gfnet(_: Options) -> list[Outcome]:
             block.forward = partial(plain_gfnet_block, block)
     inputs, labels = torch.randn(_BATCH, 224, 224, 3).permute(0, 3, 1, 2), torch.arange(_BATCH) % 7
     steps = {name: partial(learner.step, plain_batch(inputs, labels), 1e-5) for name, learner in learners.items()}
-    times = {name: seconds / _BATCH for name, seconds in race(steps, rounds=7, warm_ups=1).items()}
+    times = {name: seconds / _BATCH for name, seconds in race(steps, rounds=5).items()}
     with_aloft, without = (f"{1e3 * times[name]:.3g} ms" for name in ("aloft", "fdg"))
     return [
         speedup(f"GFNet-H-Ti step, {hardware.precision}", times["fdg"], "plain rfft2", times["plain"], 1.1),

@@ -61,5 +61,7 @@ def _epoch(workspace: Workspace, source: Path) -> tuple[float, float]:
     settings = settings_for("highpass", "digits")
     batches = batches_for(Shards(workspace.shards / source.name), settings, Hardware.choose("cpu"), workspace)
     steps = range(batches.sampler.steps_per_epoch)
-    seconds = race({"epoch": lambda: sum(1 for _ in batches(steps))}, rounds=3)["epoch"]
+    next(batches([0]))  # Loads the compiled kernels.
+    rounds = 5 if len(steps) * batches.sampler.batch_size <= _SMALL else 1  # Short epochs are the noisy ones.
+    seconds = race({"epoch": lambda: sum(1 for _ in batches(steps))}, rounds, warm_ups=0)["epoch"]
     return seconds / (len(steps) * batches.sampler.batch_size), peak_megabytes()

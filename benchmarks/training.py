@@ -54,7 +54,7 @@ def batches(options: Options) -> list[Outcome]:
             "fdg": lambda ours=ours, loader=loader: sum(1 for _ in ours(range(len(loader)))),
             "torchvision": lambda loader=loader: sum(1 for _ in loader),
         }
-        times = {name: seconds / len(shards) for name, seconds in race(entrants, rounds=3).items()}
+        times = {name: seconds / len(shards) for name, seconds in race(entrants, rounds=2).items()}
         name = "torchvision" if method == "erm" else "torchvision and NumPy"
         outcomes.append(speedup(case, times["fdg"], name, times["torchvision"], goal))
     return outcomes
