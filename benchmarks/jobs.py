@@ -46,7 +46,7 @@ def plain_accuracy(options: Options) -> list[Outcome]:
 
 
 def probes(options: Options) -> list[Outcome]:
-    count = 120 if options.rehearses else 1000
+    count = 120 if options.rehearses else 2000
     source, weights = pacs_share(options, count), _weights(options)
     _warm_up(options)
     entrants = {

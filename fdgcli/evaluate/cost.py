@@ -8,6 +8,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from ..models.gfnet import GlobalFilter
 from ..models.network import Network
+from ..models.scoring import infer
 
 _BATCH = 32
 _SECONDS = 1.0
@@ -42,14 +43,13 @@ def multiply_adds(network: Network) -> int:
     return (counter.get_total_flops() - in_filters) // 2
 
 
-@torch.no_grad()
 def images_per_second(network: Network) -> float:
     """Inference in float32, on the network's device, after one batch of warm-up."""
     inputs = _blank(network, _BATCH)
-    network.eval()(inputs).cpu()
+    infer(network.eval(), inputs).cpu()
     start, batches = time.perf_counter(), 0
     while (elapsed := time.perf_counter() - start) < _SECONDS or not batches:
-        network(inputs).cpu()
+        infer(network, inputs).cpu()
         batches += 1
     return batches * _BATCH / elapsed
 
