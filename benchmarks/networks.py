@@ -47,17 +47,21 @@ def gfnet(_: Options) -> list[Outcome]:
     hardware.tune()
     learners = {
         name: learner_for(settings_for(method, "gfnet-h-ti", **{"aloft.probability": 1}), hardware)
-        for name, method in (("fdg", "erm"), ("plain", "erm"), ("aloft", "aloft-e"))
+        for name, method in (("fdg", "erm"), ("plain", "erm"), ("aloft", "aloft-e"), ("floor", "erm"))
     }
     for block in learners["plain"].network.modules():
         if isinstance(block, Block):
             block.forward = partial(plain_gfnet_block, block)
+    for stage in learners["floor"].network.backbone.blocks:
+        for block in stage:
+            block.filter = torch.nn.Identity()
     inputs, labels = torch.randn(_BATCH, 224, 224, 3).permute(0, 3, 1, 2), torch.arange(_BATCH) % 7
     steps = {name: partial(learner.step, plain_batch(inputs, labels), 1e-5) for name, learner in learners.items()}
     times = {name: seconds / _BATCH for name, seconds in race(steps, rounds=5).items()}
     with_aloft, without = (f"{1e3 * times[name]:.3g} ms" for name in ("aloft", "fdg"))
     return [
-        speedup(f"GFNet-H-Ti step, {hardware.precision}", times["fdg"], "plain rfft2", times["plain"], 1.1),
+        speedup(f"GFNet-H-Ti step, {hardware.precision}", times["fdg"], "plain rfft2", times["plain"], 1.25),
+        speedup("Its floor: the step with no filters", times["floor"], "plain rfft2", times["plain"], None),
         Outcome(
             "GFNet-H-Ti with ALOFT-E always on",
             with_aloft,
