@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +21,7 @@ from . import scripts
 from .data import PACS_IMAGES, image_folder, pacs_share
 from .harness import Options, Outcome, job_speedup, race
 
-_TRAINED_SHARE = 16  # The runs take this part of PACS, and of quick's sample for the head.
+_TRAINED_SHARE = 20  # The runs take this part of PACS, and of quick's sample for the head.
 _HEAD_FIT = 448 // _TRAINED_SHARE
 _QUICK = {"target": "sketch", "recipe": "quick", "least_steps": 0, "head_fit": _HEAD_FIT}
 _SKETCH_SPLIT = (5447, 615, 3929)  # training, validation and target images
@@ -32,7 +32,8 @@ def pacs_score(options: Options) -> list[Outcome]:
     _warm_up(options)
     ours = partial(_from_files, options, source, method="highpass+tail", **_QUICK)
     times = race({"fdg": ours, "script": partial(scripts.quick_run, source, weights, _HEAD_FIT, low)}, 1, warm_ups=0)
-    return [job_speedup("Files to a score, 1/16 of PACS", times["fdg"], "the script", times["script"], 1.3)]
+    case = f"Files to a score, 1/{_TRAINED_SHARE} of PACS"
+    return [job_speedup(case, times["fdg"], "the script", times["script"], 1.3)]
 
 
 def plain_accuracy(options: Options) -> list[Outcome]:
@@ -64,7 +65,7 @@ def predict(options: Options) -> list[Outcome]:
     """Each side loads its model, and takes the files in four parts, in turn with the others."""
     count = 40 if options.rehearses else 800
     paths, weights = sorted(image_folder(options.scratch / f"images{count}", count).glob("*/*/*")), _weights(options)
-    run, onnx_file, best = _warm_up(options).path, options.scratch / "model.onnx", Hardware.choose("cpu")
+    run, onnx_file, best = _warm_up(options), options.scratch / "model.onnx", Hardware.choose("cpu")
     trained = Trained.load(run, best.device)
     export_onnx(trained, onnx_file, {})
     ours = [answer.probabilities[0] for answer in classify(trained, paths[:8], 1)]
@@ -117,9 +118,11 @@ def _from_files(options: Options, source: Path, **choices: object) -> RunFolder:
     return train_runs(weights=_weights(options), device="cpu", workspace=workspace, **choices)[0]
 
 
-def _warm_up(options: Options) -> RunFolder:
-    """Loads the compiled kernels, and the modules that both sides import late."""
-    return _from_files(options, pacs_share(options, 100), method="highpass", **_QUICK | {"steps": 1, "start_size": 0})
+@cache
+def _warm_up(options: Options) -> Path:
+    """Loads the compiled kernels, and the modules that both sides import late. It leaves a run."""
+    choices = _QUICK | {"method": "highpass", "steps": 1, "start_size": 0}
+    return _from_files(options, pacs_share(options, 100), **choices).path.rename(options.scratch / "warm-up-run")
 
 
 def _trained_share(options: Options) -> Path:

@@ -1,5 +1,6 @@
 """Time and memory at 10,000 and 100,000 small images, and planning 600,000 files."""
 
+import os
 import shutil
 import time
 from pathlib import Path
@@ -59,6 +60,9 @@ def _epoch(workspace: Workspace, source: Path) -> tuple[float, float]:
     from .training import batches_for, settings_for
 
     settings = settings_for("highpass", "digits")
+    for file in (workspace.shards / source.name).rglob("*.h5"):  # As in any epoch but the first, they are cached.
+        with file.open("rb") as stored, Path(os.devnull).open("wb") as nowhere:
+            shutil.copyfileobj(stored, nowhere)
     batches = batches_for(Shards(workspace.shards / source.name), settings, Hardware.choose("cpu"), workspace)
     steps = range(batches.sampler.steps_per_epoch)
     next(batches([0]))  # Loads the compiled kernels.
