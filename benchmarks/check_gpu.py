@@ -42,14 +42,19 @@ def checks(workspace: Path, images: Path | None, weights: Path | None, rehearse:
         Check("A short run", 90, ("fdgcli", "train", "real", "--target", _last_domain(images), *run)),
     ]
     demo = [] if images else [Check("demo", 120, ("fdgcli", "demo", "--device", device))]
-    limits = {"gpu_filters": 45, "gpu_inputs": 45, "gpu_epoch": 120, "gpu_paper_run": 300}
-    return [
+    limits = {"gpu_epoch": 120, "gpu_paper_run": 300}
+    if rehearse:  # These tests build the CUDA source for the host, and go through CuPy's two benchmarks on it.
+        tests = ("-k", "test_cuda")
+    else:
+        tests, limits = ("-m", "gpu"), {"gpu_filters": 45, "gpu_inputs": 45} | limits
+    found = [
         Check("doctor", 60, ("fdgcli", "doctor")),
         *demo,
         *real,
-        Check("The GPU tests", 240, ("pytest", "-m", "gpu", "-v", "--tb=short", "-rs", "-p", "no:cacheprovider")),
+        Check("The CUDA tests", 240, ("pytest", *tests, "-v", "--tb=short", "-rs", "-p", "no:cacheprovider")),
         *(Check(case, seconds, ("benchmarks", case, *flags)) for case, seconds in limits.items()),
     ]
+    return [check._replace(seconds=2 * check.seconds) for check in found] if rehearse else found
 
 
 def attempt(check: Check, seconds: float, workspace: Path) -> Verdict:

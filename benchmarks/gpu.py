@@ -20,16 +20,15 @@ from .data import PACS_IMAGES, crops, pacs_share, prepare, training_data
 from .harness import Options, Outcome, race, speedup
 from .training import batches_for, learner_for, plain_batch, settings_for
 
-_COUNT = 256
 
-
-def gpu_filters(_: Options) -> list[Outcome]:
+def gpu_filters(options: Options) -> list[Outcome]:
     import cupy
 
     from fdg_kernels import cuda
 
-    images = crops(_COUNT)
-    in_cupy, in_torch = cupy.asarray(images), torch.from_numpy(images).cuda()
+    hardware, (count, rounds) = Hardware.choose(options.gpu), (1, 1) if options.rehearses else (256, 20)
+    images = crops(count)
+    in_cupy, in_torch = cupy.asarray(images), torch.from_numpy(images).to(hardware.device)
     source, copy = in_torch.new_zeros(2, 5, *images.shape)
     radii = tuple(radius(level, 224) for level in LEVELS)
     entrants = {
@@ -38,12 +37,12 @@ def gpu_filters(_: Options) -> list[Outcome]:
         "thin": partial(cuda.highpass, in_cupy, radii, cuda.thin_matrix_form),
         "copy": partial(copy.copy_, source),
     }
-    sizes = (16, 64, _COUNT)
+    sizes = (16, 64, 256)
     entrants |= {f"torch {n}": lambda n=n: [torch_highpass(part) for part in in_torch.split(n)] for n in sizes}
-    times = {name: seconds / _COUNT for name, seconds in race(_waited(entrants), rounds=20).items()}
+    times = {name: seconds / count for name, seconds in race(_waited(entrants), rounds).items()}
     # The filter must read an image and write five; the copy reads five and writes five.
     share = (6 / times["fdg"]) / (10 / times["copy"])
-    card = torch.cuda.get_device_name()
+    card = hardware.describe()
     return [
         speedup(f"Five levels on {card}", times["fdg"], "torch.fft", min(times[f"torch {n}"] for n in sizes), 3),
         speedup("Its thin-matrix form", times["thin"], "its cuFFT form", times["fft"], None),
@@ -53,22 +52,24 @@ def gpu_filters(_: Options) -> list[Outcome]:
     ]
 
 
-def gpu_inputs(_: Options) -> list[Outcome]:
+def gpu_inputs(options: Options) -> list[Outcome]:
     """What a step of the paper's run does to 64 stored images and their views."""
     from fdg_kernels import fused
 
-    if obstacle := tensors.fuse(torch.device("cuda", 0)):
+    device, (count, rounds) = Hardware.choose(options.gpu).device, (1, 1) if options.rehearses else (64, 30)
+    if obstacle := tensors.fuse(device):
         raise RuntimeError(f"The fused kernels cannot be used: {obstacle}.")
-    images, rng = torch.from_numpy(crops(64)).cuda(), np.random.default_rng(0)
-    drawn = [Distortions.draw(rng, 64, 224, min_area=0.8, flip=True, jitter=jitter) for jitter in (0.4, 0)]
-    scales, out = np.full(64, 0.8, np.float32), torch.empty(2, 64, 224, 224, 3, device="cuda")
+    images, rng = torch.from_numpy(crops(count)).to(device), np.random.default_rng(0)
+    drawn = [Distortions.draw(rng, count, 224, min_area=0.8, flip=True, jitter=jitter) for jitter in (0.4, 0)]
+    scales, out = np.full(count, 0.8, np.float32), torch.empty(2, count, 224, 224, 3, device=device)
 
     def inputs(kernels: ModuleType) -> None:
         kernels.network_inputs(images, drawn[0], out[0])
         kernels.network_inputs(kernels.scale_spectrum(images, scales, scales), drawn[1], out[1])
 
-    times = race(_waited({"fdg": partial(inputs, fused), "torch": partial(inputs, torch_ops)}), rounds=30)
-    return [speedup("A step's inputs", times["fdg"] / 128, "torch's operators", times["torch"] / 128, 1.1)]
+    times = race(_waited({"fdg": partial(inputs, fused), "torch": partial(inputs, torch_ops)}), rounds)
+    ours, theirs = (seconds / (2 * count) for seconds in times.values())
+    return [speedup("A step's inputs", ours, "torch's operators", theirs, 1.1)]
 
 
 def gpu_epoch(options: Options) -> list[Outcome]:

@@ -24,6 +24,7 @@ from ..runtime.progress import ProgressBar, no_progress
 from ..spec.runs import Result, RunFolder, RunSpec
 from ..spec.weights_source import run_of
 from ..spec.workspace import Workspace
+from ..version import __version__
 from . import notes
 from .learning import Learning
 from .record import Recorder
@@ -31,7 +32,7 @@ from .take_over import take_over
 
 log = logging.getLogger(__name__)
 
-_LIBRARIES = ("fdg", "torch", "torchvision", "timm", "numpy", "numba", "h5py", "pillow")
+_LIBRARIES = ("torch", "torchvision", "timm", "numpy", "numba", "h5py", "pillow")
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,8 @@ class Trainer:
             precision=", then ".join(history.precisions),
             threads=torch.get_num_threads(),
             seconds=history.seconds,
-            versions={"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES},
+            versions={"python": platform.python_version(), "fdg": __version__}
+            | {name: version(name) for name in _LIBRARIES},
             notes=tuple(noted),
         )
         state = learning.network.state_dict()

@@ -11,6 +11,8 @@ import torch
 
 import fdg_kernels
 import fdgcli.augment
+from benchmarks import gpu
+from benchmarks.harness import Options
 from fdg_kernels import LEVELS, radius, reference, tensors, torch_ops
 from fdg_kernels.distortions import Distortions
 from fdgcli.augment import engines
@@ -117,6 +119,13 @@ def test_the_fused_kernels_are_used_only_where_they_agree(fused, monkeypatch):
         patch.setattr(kernels, "scale_spectrum", lambda *_: 1 / 0)
         assert tensors.fuse(device) == "ZeroDivisionError: division by zero" and not tensors._fused
     assert tensors.fuse(device) is None and tensors._fused == {device: kernels}
+
+
+def test_the_benchmarks_that_need_cupy_run_through(stand_in, monkeypatch, tmp_path):
+    monkeypatch.setattr(tensors, "_fused", {})
+    options = Options(tmp_path, None, rehearses=True)
+    outcomes = gpu.gpu_filters(options) + gpu.gpu_inputs(options)
+    assert [outcome.goal for outcome in outcomes] == [3, None, None, 1.1] and stand_in.fft_shapes
 
 
 def test_a_batch_is_cut_to_the_free_memory_and_padded_to_few_plans(stand_in):
