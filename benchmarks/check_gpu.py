@@ -99,7 +99,7 @@ def _last_domain(images: Path | None) -> str:
     return max(folder.name for folder in images.iterdir() if folder.is_dir()) if images else "written_on_photo"
 
 
-_INPUT = click.Path(exists=True, resolve_path=True, path_type=Path)
+_INPUT = click.Path(exists=True, path_type=Path)
 
 
 @click.command(help=__doc__)
@@ -109,6 +109,8 @@ _INPUT = click.Path(exists=True, resolve_path=True, path_type=Path)
 @click.option("--rehearse", is_flag=True, help="Go through it on the CPU, at a small size.")
 def main(images: Path | None, weights: Path | None, output: Path, rehearse: bool) -> None:
     end, verdicts = time.monotonic() + _SECONDS, []
+    # Not resolved: a link into a hub's cache would lose the suffix that tells the format.
+    images, weights = images and images.absolute(), weights and weights.absolute()
     output.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
         for check in checks(Path(folder), images, weights, rehearse):

@@ -32,3 +32,12 @@ def test_a_check_that_got_no_time_has_not_passed(tmp_path, monkeypatch):
     monkeypatch.setattr(check_gpu, "_SECONDS", 0)
     result, report = report_of([statement("late", 60, "pass")], tmp_path, monkeypatch)
     assert result.exit_code == 1 and "| late | not run" in report
+
+
+def test_linked_weights_keep_their_name(tmp_path, monkeypatch):
+    (tmp_path / "blob").touch()
+    (tmp_path / "model.safetensors").symlink_to("blob")
+    given = []
+    monkeypatch.setattr(check_gpu, "checks", lambda _, images, weights, __: given.append(weights) or [])
+    CliRunner().invoke(check_gpu.main, ["--weights", "model.safetensors"])
+    assert given == [tmp_path / "model.safetensors"]
