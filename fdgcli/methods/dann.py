@@ -22,7 +22,7 @@ class Dann(Method):
 
     class Options(Frozen):
         weight: Annotated[NonNegativeFloat, LogUniform(0.01, 100)] = Field(
-            1.0, description="The factor on the reversed gradient."
+            0.1, description="The factor on the reversed gradient."
         )
         width: Annotated[PositiveInt, LogUniform(64, 1024)] = Field(256, le=8192, description="The discriminator's.")
         depth: Annotated[int, Choice((3, 4, 5))] = Field(3, ge=1, le=16, description="Its linear layers.")
