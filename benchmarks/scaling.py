@@ -1,6 +1,5 @@
 """Time and memory at 10,000 and 100,000 small images, and planning 600,000 files."""
 
-import os
 import shutil
 import time
 from pathlib import Path
@@ -9,6 +8,7 @@ from fdgcli.augment.filters import requested_arrays
 from fdgcli.augment.job import estimate
 from fdgcli.augment.request import Request
 from fdgcli.data.shards import Shards
+from fdgcli.files import sha256
 from fdgcli.spec.workspace import Workspace
 
 from .data import image_folder, prepare
@@ -61,8 +61,7 @@ def _epoch(workspace: Workspace, source: Path) -> tuple[float, float]:
 
     settings = settings_for("highpass", "digits")
     for file in (workspace.shards / source.name).rglob("*.h5"):  # As in any epoch but the first, they are cached.
-        with file.open("rb") as stored, Path(os.devnull).open("wb") as nowhere:
-            shutil.copyfileobj(stored, nowhere)
+        sha256(file)  # Reads it through in small blocks, which leaves the peak memory alone.
     batches = batches_for(Shards(workspace.shards / source.name), settings, Hardware.choose("cpu"), workspace)
     steps = range(batches.sampler.steps_per_epoch)
     next(batches([0]))  # Loads the compiled kernels.
