@@ -111,7 +111,7 @@ class Forecast:
             except (OSError, ValueError):  # Not started, or being rewritten just now.
                 progress = None
             if progress:
-                shares.append(share := progress["step"] / progress["steps"])
+                shares.append(share := progress["share"])
                 if progress["timed"] >= _TIMED_STEPS:
                     speeds.append(progress["seconds_per_step"] * progress["steps"] / views)
             views_left += views * (1 - share)

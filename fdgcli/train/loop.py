@@ -79,7 +79,7 @@ class Loop:
                 history.seconds = time.monotonic() - started
                 if self.recorder.checkpoint_is_due(validated=validates):
                     self.recorder.save(history, learner=self.learner.state_dict(), rule=vars(rule))
-                self.recorder.write_progress(history)
+                self.recorder.write_progress(history, sampler.share_done(history.step))
                 self.update(history.step, history.total_steps, history.status)
 
         step, description = rule.restore(network)

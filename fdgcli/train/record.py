@@ -57,7 +57,7 @@ class Recorder:
         self._saved_at, self._reported_at = time.monotonic(), 0.0
         self._saver, self._has_saved = ThreadPoolExecutor(1, "fdg-checkpoint"), False
         self._saving: Future[None] | None = None
-        self._first_timed: tuple[int, float] | None = None
+        self._first_timed: tuple[int, float, float] | None = None
         self._board: Any = _open_board(folder) if tensorboard and writes else None
 
     @property
@@ -107,16 +107,16 @@ class Recorder:
                 self._board.add_scalar(name, history.metrics[-1][name], history.step)
             self._board.flush()
 
-    def write_progress(self, history: History) -> None:
+    def write_progress(self, history: History, share: float) -> None:
         """For a sweep to read, on this machine or another. The first steps are slow, so they are not timed."""
         now = time.monotonic()
-        first_step, first_time = self._first_timed = self._first_timed or (history.step, now)
+        first_step, first_share, first_time = self._first_timed = self._first_timed or (history.step, share, now)
         if self._writes and history.step > first_step and now - self._reported_at > _PROGRESS_SECONDS:
             self._reported_at = now
-            timed = history.step - first_step
-            content = {"step": history.step, "steps": history.total_steps, "timed": timed}
+            whole_run = (now - first_time) / (share - first_share)
+            content = {"step": history.step, "steps": history.total_steps, "timed": history.step - first_step}
             self._folder.progress_file.write_text(
-                json.dumps(content | {"seconds_per_step": (now - first_time) / timed})
+                json.dumps(content | {"share": share, "seconds_per_step": whole_run / history.total_steps})
             )
 
     def close(self) -> None:

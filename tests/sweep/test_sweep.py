@@ -4,8 +4,11 @@ import os
 import shutil
 import signal
 import subprocess
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import timm
 import torch
@@ -16,6 +19,8 @@ from fdgcli.spec.workspace import Workspace
 from fdgcli.sweep.execute import Forecast
 from fdgcli.sweep.local import device_slots
 from fdgcli.sweep.task import Task, TrainOptions
+from fdgcli.train.draws import Sampler
+from fdgcli.train.record import History, Recorder
 
 from ..benchmark_files import serve_pacs
 from ..stand_ins import slurm
@@ -74,9 +79,25 @@ def test_a_long_sweep_names_the_quick_flags(caplog):
     forecast, folder = Forecast(tasks, parallel=2), tasks[specs[0].identity].folder
     assert forecast.status() == ""
     folder.path.mkdir(parents=True)
-    folder.progress_file.write_text('{"step": 4, "steps": 86400, "timed": 3, "seconds_per_step": 3}')
+    folder.progress_file.write_text('{"step": 4, "steps": 86400, "timed": 3, "share": 0, "seconds_per_step": 3}')
     with caplog.at_level("INFO", "fdgcli"):
         assert "6 days left" in forecast.status() and "--recipe quick --seeds 1" in caplog.text
+
+
+@pytest.mark.parametrize("first_step", [1, 50])
+def test_the_time_left_allows_for_inputs_that_grow(monkeypatch, first_step):
+    """On a clock that charges each step a second for every 32 by 32 pixels."""
+    settings = settings_for(start_size=96, image_size=224, steps=100)
+    spec = RunSpec(dataset="d", recipe="r", fingerprint="f", settings=settings)
+    task = Task(Workspace.locate(), spec, spec.folder_in(Workspace.locate()), TrainOptions(), False)
+    task.folder.path.mkdir(parents=True)
+    sampler = Sampler(settings, [], np.arange(64), np.zeros(64), 224)
+    costs = [(sampler.draw(step).image_size / 32) ** 2 for step in range(100)]
+    recorder = Recorder(task.folder, writes=True)
+    for step in range(first_step, first_step + 4):
+        monkeypatch.setattr("fdgcli.train.record.time", SimpleNamespace(monotonic=partial(sum, costs[:step])))
+        recorder.write_progress(History(step, 100), sampler.share_done(step))
+    assert f"{sum(costs[step:]) / 60:.0f} minutes left" in Forecast({spec.identity: task}, parallel=1).status()
 
 
 def test_slots_take_the_gpus_in_turn():
