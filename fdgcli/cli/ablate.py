@@ -81,7 +81,7 @@ def command(
     plan = make_plan(name, spec, variation, workspace)
     _require_known_backbones(plan)
     total, missing = len(plan.jobs()), missing_jobs(plan, workspace)
-    size = f"{name}: {total} runs, {total - len(missing)} done and {len(missing)} to do."
+    size = f"{name}: {_runs(total)}, {total - len(missing)} done and {len(missing)} to do."
     (terminal.result if dry_run else terminal.notice)(size)
     if plan.differences:
         terminal.notice(f"Differs from the table's protocol: {'; '.join(plan.differences)}.")
@@ -156,9 +156,8 @@ def _report(terminal: "Terminal", plan: "Plan", folder: Path, stem: str, fail: b
     terminal.result(f"Written to {folder}: {', '.join(file.name for file in files)}.")
     if result.failed:
         shown = [f"  {run}: {brief(reason)}" for run, reason in list(result.failed.items())[:10]]
-        message = "\n".join(
-            [f"{len(result.failed)} runs failed. Each has the reason in failure.txt, and a repeat retries it.", *shown]
-        )
+        summary = f"{_runs(len(result.failed))} failed. Each has the reason in failure.txt, and a repeat retries it."
+        message = "\n".join([summary, *shown])
         if fail:
             terminal.failure = message
         else:
@@ -173,3 +172,7 @@ def _list_tables(terminal: "Terminal") -> dict[str, Any]:
     rows = [(name, table.source, table.title) for name, table in map(load_table, table_names())]
     terminal.table("Tables", [name.title() for name in header], rows, labels=3)
     return {"tables": [dict(zip(header, row, strict=True)) for row in rows]}
+
+
+def _runs(count: int) -> str:
+    return "1 run" if count == 1 else f"{count} runs"

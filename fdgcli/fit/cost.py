@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
+from statistics import fmean
 
 import torch
 
@@ -64,4 +65,5 @@ def _passes(settings: Settings, images: int) -> int:
         return 0 if settings.has_only_views else round(_TAIL_SHARE * images * copies)
     seen = settings.total_steps(max(1, images // settings.batch_size)) * settings.batch_size
     scored = images + seen // 10  # the head's fit or the domain left out, and the validations
-    return _TRAINING_PASSES * seen * copies + scored
+    area = fmean((size / settings.image_size) ** 2 for size in settings.input_sizes)
+    return round(_TRAINING_PASSES * seen * copies * area) + scored

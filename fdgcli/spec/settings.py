@@ -25,6 +25,7 @@ from ..methods.view import View
 from .base import Frozen, PositiveShare, Several, Share, flatten
 
 MAX_SIZE = 2048
+_SIZE_STEP = 32  # A ResNet wastes none of a multiple of this.
 
 
 class PluginRecord(Frozen):
@@ -137,6 +138,11 @@ class Settings(Recipe):
 
     def total_steps(self, per_epoch: int) -> int:
         return self.steps or max(self.epochs * per_epoch, self.least_steps)
+
+    @property
+    def input_sizes(self) -> list[int]:
+        """The sizes of the training inputs, in order. Each has an equal share of the steps."""
+        return [*range(self.start_size or self.image_size, self.image_size, _SIZE_STEP), self.image_size]
 
     @property
     def batch_norm_policy(self) -> str:

@@ -19,7 +19,6 @@ from ..methods.base import Method
 from ..methods.view import ORIGINAL, PICK, View
 from ..spec.settings import Settings
 
-_SIZE_STEP = 32
 _LEAST_OF_A_DOMAIN = 2  # on each rank, for the methods that compare the domains' statistics
 
 
@@ -73,9 +72,6 @@ class Sampler:
         self.steps_per_epoch = max(1, len(rows) // self.batch_size)
         self.total_steps = settings.total_steps(self.steps_per_epoch)
         self._shuffled = (-1, rows)
-        # Each has an equal share of the steps. A ResNet wastes none of a multiple of 32.
-        first, last = settings.start_size or settings.image_size, settings.image_size
-        self._input_sizes = [*range(first, last, _SIZE_STEP), last]
 
     def draw(self, step: int) -> Draws:
         """Draws for the whole batch, so that the batch is the same for any number of ranks."""
@@ -89,12 +85,12 @@ class Sampler:
         )
 
     def _image_size(self, step: int) -> int:
-        sizes = self._input_sizes
+        sizes = self._settings.input_sizes
         return sizes[min(step * len(sizes) // self.total_steps, len(sizes) - 1)]
 
     def share_done(self, step: int) -> float:
         """The share of the run's pixels that come before `step`. Its time goes by these, not by its steps."""
-        areas = np.square(self._input_sizes)
+        areas = np.square(self._settings.input_sizes)
         parts_done = np.clip(step * len(areas) / self.total_steps - np.arange(len(areas)), 0, 1)
         return float(np.average(parts_done, weights=areas))
 

@@ -41,7 +41,7 @@ def test_a_failed_run_neither_stops_the_rest_nor_hides(fdg, prepared):
     earlier = fdg.train("--method", "erm", "--epochs", 2)
     out, err = finish(start(*ABLATE, "--jobs", 2), 1)
     outcome = json.loads(out)
-    assert "3 runs, 1 done and 2 to do" in err and "1 runs failed" in err and "not finite" in err
+    assert "3 runs, 1 done and 2 to do" in err and "1 run failed" in err and "not finite" in err
     assert [row["cells"][0]["seeds"] for row in outcome["rows"]] == [1, 1, 0] and len(outcome["failed"]) == 1
     assert outcome["rows"][0]["cells"][0]["mean"] == earlier["target_accuracy"]
     assert "gaussian_63" in fdg("datasets")["prepared"][0]["arrays"]
