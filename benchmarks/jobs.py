@@ -37,10 +37,11 @@ def pacs_score(options: Options) -> list[Outcome]:
 
 
 def plain_accuracy(options: Options) -> list[Outcome]:
-    """Both sides are scaled to all of PACS. docs/results.md has the accuracy of this run of quick."""
+    """Both sides are scaled to all of PACS. Under quick, highpass+tail reaches that accuracy and erm does not."""
     source, (train, validation, target) = _trained_share(options), _SKETCH_SPLIT
     _warm_up(options)
-    ours = race({"fdg": partial(_from_files, options, source, method="erm", **_QUICK)}, 1, warm_ups=0)["fdg"]
+    job = partial(_from_files, options, source, method="highpass+tail", **_QUICK)
+    ours = race({"fdg": job}, 1, warm_ups=0)["fdg"]
     training, scoring = scripts.plain_seconds(source, _weights(options), 1 if options.rehearses else 3, _has_bfloat16())
     theirs = 50 * (train * training + validation * scoring) + target * scoring
     return [job_speedup("The plain run's accuracy, scaled", ours * _TRAINED_SHARE, "its 50 epochs", theirs, 20)]
