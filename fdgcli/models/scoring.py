@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from fdg_kernels import tensors
-from fdg_kernels.convolution import WinogradConvolutions
 from fdg_kernels.definitions import Floats, Images, Ints
 from fdg_kernels.distortions import Distortions
+from fdg_kernels.layers import FastLayers
 
 from ..data.splits import relabel
 from ..runtime.hardware import Hardware
@@ -115,7 +115,7 @@ def input_batches(network: Network, images: LabelledImages, batches: Sequence[In
 @torch.no_grad()
 def infer(forward: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
     """In float32, whatever training used, so that a score does not depend on the precision of a machine."""
-    with WinogradConvolutions() if inputs.is_cpu else nullcontext():
+    with FastLayers() if inputs.is_cpu else nullcontext():
         return forward(inputs)
 
 

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, distributed
 
 from fdg_kernels import tensors, threads
-from fdg_kernels.convolution import WinogradConvolutions
+from fdg_kernels.layers import FastLayers
 
 from ..errors import FdgError, unknown
 from . import PRECISIONS
@@ -71,7 +71,7 @@ class Hardware:
             if self.precision != "float32":
                 stack.enter_context(torch.autocast(self.device.type, getattr(torch, self.precision)))
             if self.device.type == "cpu" and not self.compile:
-                stack.enter_context(WinogradConvolutions())
+                stack.enter_context(FastLayers())
             yield
 
     def tune(self) -> None:

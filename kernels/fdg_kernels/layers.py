@@ -1,0 +1,53 @@
+"""A network's layers on a CPU, where torch's own choice of kernel is a slow one."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from .convolution import WinogradConvolutions
+
+_MOST_TOKENS = 300  # Plain attention keeps a weight for each pair of them.
+
+
+class FastLayers(WinogradConvolutions):
+    """In this context, linear layers and attention take a quicker kernel too, where the processor has one."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        has = torch.cpu.get_capabilities()
+        is_amd = has.get("sse4a")
+        # torch's float32 products are MKL's, which run at half of oneDNN's rate on an AMD processor with AVX-512.
+        self.takes_onednn = bool(is_amd and has.get("avx512_f") and hasattr(torch.ops.mkldnn, "_linear_pointwise"))
+        # There, torch's fused attention also takes two to four times as long in bfloat16 as its three plain steps.
+        self.takes_plain_attention = bool(is_amd and has.get("avx512_bf16"))
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if function is functional.linear and self.takes_onednn and not kwargs and _is_float32_inference(*args):
+            # The operator misreads a bias that is not contiguous.
+            inputs, weight, bias = (part if part is None else part.contiguous() for part in (*args, None)[:3])
+            return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+        is_attention = function is functional.scaled_dot_product_attention
+        if is_attention and self.takes_plain_attention and _is_small_bfloat16_attention(args, kwargs or {}):
+            queries, keys, values = args
+            return (queries * queries.shape[-1] ** -0.5 @ keys.mT).softmax(dim=-1) @ values
+        return super().__torch_function__(function, types, args, kwargs)
+
+
+def _is_float32_inference(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> bool:
+    """oneDNN's operator has no gradient, and does not follow autocast."""
+    if torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"):
+        return False
+    is_float32 = inputs.dtype == weight.dtype == torch.float32
+    return is_float32 and inputs.is_cpu and inputs.numel() > 0 and inputs.ndim >= weight.ndim == 2
+
+
+def _is_small_bfloat16_attention(args: tuple[Tensor, ...], options: dict[str, Any]) -> bool:
+    """A mask, dropout or any other option is left to torch."""
+    if len(args) != 3 or any(isinstance(value, Tensor) or value for value in options.values()):
+        return False
+    return all(part.is_cpu and part.dtype == torch.bfloat16 and part.shape[-2] <= _MOST_TOKENS for part in args)
