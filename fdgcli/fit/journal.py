@@ -31,6 +31,7 @@ class Journal:
         self._earlier_seconds: float = earlier.get("seconds", 0.0)
         self.timings: dict[str, tuple[float, float]] = earlier.get("timings", {})  # by network
         # The rest is by the candidates' keys.
+        self.training_timings: dict[str, float] = earlier.get("training_timings", {})
         self.too_slow: dict[str, str] = earlier.get("too_slow", {})  # the reason
         self.admitted: list[str] = earlier.get("admitted", [])  # in the order that they were tried in
         self.ended: list[str] = earlier.get("ended", [])  # within the budget
@@ -41,7 +42,7 @@ class Journal:
         return self._earlier_seconds + self._clock.seconds
 
     def save(self) -> None:
-        content = {"seconds": self.seconds, "timings": self.timings}
+        content = {"seconds": self.seconds, "timings": self.timings, "training_timings": self.training_timings}
         content |= {"too_slow": self.too_slow, "admitted": self.admitted, "ended": self.ended}
         write_json(self._file, content | {"checksum": seal_of(content)})
 

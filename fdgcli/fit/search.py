@@ -20,7 +20,7 @@ from ..runtime.progress import ProgressBar, Update
 from ..train.features import count_missing
 from ..train.leave_out import Fold, leave_each_out
 from .candidates import Candidate
-from .cost import Pace, has_int8_form, parameter_count, time_backbone
+from .cost import Pace, has_int8_form, parameter_count, time_backbone, time_training
 from .dropping import behind_before_tuning, behind_on_domains, behind_on_sample, too_long_for_its_gain
 from .finish import TUNED_STATISTICS_IMAGES
 from .journal import Journal
@@ -105,7 +105,7 @@ class Search:
         while waiting:
             entry = waiting[0] if best_of(done) else self._quickest(waiting)
             waiting = [other for other in waiting if other is not entry]
-            entry.skipped = self._too_slow(entry, best_of(done)) or self._try(entry, done)
+            entry.skipped = self._take_up(entry, done)
             if entry.skipped:
                 log.info("Skipped %s: %s", entry.candidate.name, entry.skipped)
             else:
@@ -139,7 +139,8 @@ class Search:
         seconds_per_image, latency = timings[network]
         if int8 and has_int8_form(settings, self._trainer.hardware):
             candidate = replace(candidate, shortcut=INT8)
-        entry = Entry(candidate, Pace(parameters, seconds_per_image, latency))
+        per_trained_image = self._journal.training_timings.get(candidate.key)
+        entry = Entry(candidate, Pace(parameters, seconds_per_image, latency, per_trained_image))
         if limits.latency and latency > limits.latency:
             entry.skipped = f"It takes {1000 * latency:,.1f} ms for an image."
         return entry
@@ -150,12 +151,26 @@ class Search:
         earlier = next((by_key[key] for key in self._journal.admitted if key in by_key), None)
         return earlier or min(entries, key=lambda entry: self._trial_seconds(entry) + self._final_seconds(entry))
 
+    def _take_up(self, entry: Entry, earlier: Sequence[Entry]) -> str | None:
+        """Scores the entry, or gives the reason why not."""
+        try:
+            return _hopeless(entry, earlier) or self._too_slow(entry, best_of(earlier)) or self._try(entry, earlier)
+        except WeightsUnavailable:
+            return "Its weights are not cached, and could not be fetched."
+        except FdgError as error:
+            return str(error)
+        except (RuntimeError, MemoryError) as error:
+            if not lacks_memory(error):
+                raise
+            return "There is too little memory for it."
+
     def _too_slow(self, entry: Entry, best: Entry | None) -> str | None:
         """Until there is a model, a candidate is tried whatever the budget."""
         key, journal = entry.candidate.key, self._journal
         if key in journal.too_slow or key in journal.admitted:
             return journal.too_slow.get(key) if best else None
         if best:
+            self._time_training(entry)
             left, trial = self._limits.seconds - journal.seconds, self._trial_seconds(entry)
             needed = trial + max(self._final_seconds(entry), self._final_seconds(best))
             if needed > left:
@@ -168,8 +183,16 @@ class Search:
         journal.save()
         return None
 
+    def _time_training(self, entry: Entry) -> None:
+        """Only if it would fit the budget at the pace of forward passes, since a large network is slow to time."""
+        candidate, journal = entry.candidate, self._journal
+        at_best = replace(entry, pace=replace(entry.pace, seconds_per_trained_image=entry.pace.seconds_per_image))
+        if candidate.settings.tune and self._trial_seconds(at_best) < self._limits.seconds - journal.seconds:
+            seconds = time_training(self._trainer, candidate.settings, self._tuned_folds[0].split)
+            journal.training_timings[candidate.key] = seconds
+            entry.pace = replace(entry.pace, seconds_per_trained_image=seconds)
+
     def _try(self, entry: Entry, earlier: Sequence[Entry]) -> str | None:
-        """Scores the entry, or gives the reason why not."""
         key, journal, best = entry.candidate.key, self._journal, best_of(earlier)
         # A trial that once ended in time has no deadline, so that a repeat ends the same even if it was lost.
         deadline = self._limits.seconds - self._final_seconds(best) if best and key not in journal.ended else math.inf
@@ -178,14 +201,6 @@ class Search:
             reason = try_out(entry, earlier, partial(self._until, deadline))
         except OutOfTime:
             return journal.too_slow.setdefault(key, "It was slower than expected, and was stopped.")
-        except WeightsUnavailable:
-            return "Its weights are not cached, and could not be fetched."
-        except FdgError as error:
-            return str(error)
-        except (RuntimeError, MemoryError) as error:
-            if not lacks_memory(error):
-                raise
-            return "There is too little memory for it."
         if key not in journal.ended:
             journal.ended.append(key)
         return reason
@@ -203,9 +218,6 @@ class Search:
     def _try_tuned(self, entry: Entry, earlier: Sequence[Entry], progress: ProgressBar) -> str | None:
         """Fold by fold, since a training takes as long on a small sample."""
         best = _held_out_of_best(earlier)
-        probe = _held_out_of_best([other for other in earlier if other.candidate.is_probe_of(entry.candidate)])
-        if best and probe and (reason := behind_before_tuning(probe, best)):
-            return reason
         parts: list[Predictions] = []
         for fold in self._tuned_folds:
             if best and parts and (reason := behind_on_domains(Predictions.joined(parts), best)):
@@ -273,6 +285,13 @@ def best_of(entries: Sequence[Entry]) -> Entry | None:
         if (held_out := entry.held_out)
     }
     return entries[min(ranks, key=ranks.__getitem__)] if ranks else None
+
+
+def _hopeless(entry: Entry, earlier: Sequence[Entry]) -> str | None:
+    """The reason not to tune a backbone at all."""
+    probe = _held_out_of_best([other for other in earlier if other.candidate.is_probe_of(entry.candidate)])
+    best = _held_out_of_best(earlier)
+    return behind_before_tuning(probe, best) if entry.candidate.settings.tune and best and probe else None
 
 
 def _held_out_of_best(entries: Sequence[Entry]) -> Predictions | None:

@@ -115,11 +115,24 @@ def test_a_tiny_budget_still_gives_a_model_and_says_that_it_was_passed(fdg):
 def test_a_trial_that_runs_past_the_budget_is_stopped_for_good(fdg, monkeypatch):
     Path("mine.toml").write_text(CANDIDATES % '{ recipe = "quick", steps = 5000 }')
     step, clock = Learner.step, [0]
+    monkeypatch.setattr(search, "time_training", lambda *_: 0.001)
     monkeypatch.setattr(Journal, "seconds", property(lambda _: clock[0]))
     monkeypatch.setattr(Learner, "step", lambda *arguments: clock.insert(0, clock[0] + 40_000) or step(*arguments))
     for _ in range(2):
         assert "slower than expected" in fdg(*FIT, "--budget", "1d")["candidates"][-1]["skipped"]
     assert clock[0] == 120_000
+
+
+def test_a_fine_tuned_candidate_is_admitted_by_the_time_of_its_own_steps(fdg, monkeypatch):
+    """Its four trainings take 6,400 images. At three forward passes each, they would be far past the budget."""
+    Path("mine.toml").write_text(CANDIDATES % '{ recipe = "quick", steps = 50, batch_size = 32 }')
+    monkeypatch.setattr(search, "time_backbone", lambda *_: (1, 1))
+    monkeypatch.setattr(search.Search, "_try_tuned", lambda *_: "It was admitted.")
+    assert fdg(*FIT, "--budget", "4h")["candidates"][-1]["skipped"] == "It was admitted."
+    monkeypatch.setattr(search, "time_training", lambda *_: 3)
+    assert "of the budget" in fdg(*FIT, "--budget", "241m")["candidates"][-1]["skipped"]
+    monkeypatch.setattr(search, "time_training", lambda *_: pytest.fail("It could not fit at any pace."))
+    assert "of the budget" in fdg(*FIT, "--budget", "1h")["candidates"][-1]["skipped"]
 
 
 def test_stored_features_count_as_free(fdg, monkeypatch):
