@@ -30,6 +30,7 @@ class Candidate:
     name: str
     recipe: str
     settings: Settings
+    number: int  # of its table in the file. A table with a list of steps gives several candidates.
     shortcut: str | None = None  # for the features that it is ranked on
 
     @cached_property
@@ -43,6 +44,9 @@ class Candidate:
     @property
     def uses_names(self) -> bool:
         return self.settings.text_head != "none"
+
+    def is_shorter_form_of(self, other: "Candidate") -> bool:
+        return self.number == other.number and self.settings.steps < other.settings.steps
 
     def is_probe_of(self, other: "Candidate") -> bool:
         """Whether it shows what the other's pretrained weights know before any tuning."""
@@ -58,16 +62,25 @@ def read_candidates(
     listed = CandidateFile.parse(read_toml(path), path)
     candidates: dict[str, Candidate] = {}
     for number, table in enumerate(listed.candidates, 1):
-        label = table.pop("label", None)  # in place of its other settings, in its name
-        chosen = {"recipe": "probe", "method": "erm"} | flatten(listed.set) | flatten(table) | choices
-        try:
-            recipe, settings = resolve(dataset, chosen, UserConfig(recipes=config.recipes), registry)
-        except FdgError as error:
-            raise FdgError(f"{path}, candidate {number}: {error}") from None
-        if settings.target or settings.split != "dataset":
-            raise FdgError(f"{path}, candidate {number}: fit makes its own splits. To hide a domain, use --target.")
-        more = label or describe({key: chosen[key] for key in flatten(table) if key not in _NAMED_IN_ANY_CASE})
-        name = f"{chosen.get('backbone', settings.backbone)} at {settings.image_size}, {recipe}, {settings.method}"
-        candidate = Candidate(f"{name}, {more}" if more else name, recipe, settings)
-        candidates.setdefault(candidate.key, candidate)
+        label = table.pop("label", None)
+        named = [key for key in flatten(table) if key not in _NAMED_IN_ANY_CASE]
+        for chosen in _each_length({"recipe": "probe", "method": "erm"} | flatten(listed.set) | flatten(table)):
+            chosen |= choices
+            try:
+                recipe, settings = resolve(dataset, chosen, UserConfig(recipes=config.recipes), registry)
+            except FdgError as error:
+                raise FdgError(f"{path}, candidate {number}: {error}") from None
+            if settings.target or settings.split != "dataset":
+                raise FdgError(f"{path}, candidate {number}: fit makes its own splits. To hide a domain, use --target.")
+            # A label stands for all the settings but the steps, which may be the only difference.
+            more = describe({key: chosen[key] for key in named if not label or key == "steps"})
+            size = f"{chosen.get('backbone', settings.backbone)} at {settings.image_size}"
+            name = ", ".join(str(part) for part in (size, recipe, settings.method, label, more) if part)
+            candidate = Candidate(name, recipe, settings, number)
+            candidates.setdefault(candidate.key, candidate)
     return list(candidates.values())
+
+
+def _each_length(chosen: dict[str, Any]) -> list[dict[str, Any]]:
+    steps = chosen.get("steps")
+    return [chosen | {"steps": count} for count in steps] if isinstance(steps, list) and steps else [chosen]

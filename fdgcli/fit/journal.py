@@ -30,8 +30,8 @@ class Journal:
         earlier = _read(file)
         self._earlier_seconds: float = earlier.get("seconds", 0.0)
         self.timings: dict[str, tuple[float, float]] = earlier.get("timings", {})  # by network
+        self.training_timings: dict[str, float] = earlier.get("training_timings", {})  # by a candidate's number
         # The rest is by the candidates' keys.
-        self.training_timings: dict[str, float] = earlier.get("training_timings", {})
         self.too_slow: dict[str, str] = earlier.get("too_slow", {})  # the reason
         self.admitted: list[str] = earlier.get("admitted", [])  # in the order that they were tried in
         self.ended: list[str] = earlier.get("ended", [])  # within the budget

@@ -139,7 +139,7 @@ class Search:
         seconds_per_image, latency = timings[network]
         if int8 and has_int8_form(settings, self._trainer.hardware):
             candidate = replace(candidate, shortcut=INT8)
-        per_trained_image = self._journal.training_timings.get(candidate.key)
+        per_trained_image = self._journal.training_timings.get(str(candidate.number))
         entry = Entry(candidate, Pace(parameters, seconds_per_image, latency, per_trained_image))
         if limits.latency and latency > limits.latency:
             entry.skipped = f"It takes {1000 * latency:,.1f} ms for an image."
@@ -153,6 +153,9 @@ class Search:
 
     def _take_up(self, entry: Entry, earlier: Sequence[Entry]) -> str | None:
         """Scores the entry, or gives the reason why not."""
+        for other in earlier:
+            if other.candidate.key in self._journal.admitted and entry.candidate.is_shorter_form_of(other.candidate):
+                return f"It was tried with {other.candidate.settings.steps:,} steps."
         try:
             return _hopeless(entry, earlier) or self._too_slow(entry, best_of(earlier)) or self._try(entry, earlier)
         except WeightsUnavailable:
@@ -188,9 +191,10 @@ class Search:
         candidate, journal = entry.candidate, self._journal
         at_best = replace(entry, pace=replace(entry.pace, seconds_per_trained_image=entry.pace.seconds_per_image))
         if candidate.settings.tune and self._trial_seconds(at_best) < self._limits.seconds - journal.seconds:
-            seconds = time_training(self._trainer, candidate.settings, self._tuned_folds[0].split)
-            journal.training_timings[candidate.key] = seconds
-            entry.pace = replace(entry.pace, seconds_per_trained_image=seconds)
+            timings, table = journal.training_timings, str(candidate.number)
+            if table not in timings:
+                timings[table] = time_training(self._trainer, candidate.settings, self._tuned_folds[0].split)
+            entry.pace = replace(entry.pace, seconds_per_trained_image=timings[table])
 
     def _try(self, entry: Entry, earlier: Sequence[Entry]) -> str | None:
         key, journal, best = entry.candidate.key, self._journal, best_of(earlier)

@@ -1,6 +1,7 @@
 """How long runs will take here: from a few timed steps of a blank network, and later from the real steps."""
 
 import logging
+import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -28,7 +29,8 @@ log = logging.getLogger(__name__)
 _QUICK_FLAGS = "--recipe quick --target NAME"
 _PIXELS_WORTH_TIMING = 400 * 224**2  # Less work than this ends about as soon as it could be timed.
 _TIMED_PIXELS = 12 * 224**2  # in a batch on a CPU, so that even a large network is timed within seconds
-_TIMED_SECONDS = 0.5
+_TIMED_SECONDS, _MOST_SECONDS = 0.5, 2.5
+_LEAST_CALLS, _MOST_CALLS = 4, 100
 _LEAST_REAL_STEPS, _LEAST_REAL_SECONDS = 3, 15
 
 
@@ -81,13 +83,14 @@ def expected_seconds(trainer: Trainer, settings: Settings, split: Split, costs: 
 
 
 def _seconds_of(work: Callable[[], object]) -> float:
-    """The first call also pays for warming up, so it is left out."""
+    """The median of some calls, since one alone can be a third off. The first pays for warming up, and is left out."""
     work()
-    started, calls = time.monotonic(), 0
-    while not calls or (time.monotonic() - started < _TIMED_SECONDS and calls < 100):
+    times: list[float] = []
+    while len(times) < _MOST_CALLS and sum(times) < (_MOST_SECONDS if len(times) < _LEAST_CALLS else _TIMED_SECONDS):
+        started = time.monotonic()
         work()
-        calls += 1
-    return (time.monotonic() - started) / calls
+        times.append(time.monotonic() - started)
+    return statistics.median_low(times)
 
 
 def describe_time(seconds: float, runs: int) -> str:

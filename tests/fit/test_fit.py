@@ -135,6 +135,19 @@ def test_a_fine_tuned_candidate_is_admitted_by_the_time_of_its_own_steps(fdg, mo
     assert "of the budget" in fdg(*FIT, "--budget", "1h")["candidates"][-1]["skipped"]
 
 
+@pytest.mark.parametrize(("budget", "admitted"), [("10h", 0), ("3h", 1), ("1h", 2)])
+def test_of_a_list_of_steps_the_first_that_fits_the_budget_is_tried(fdg, monkeypatch, budget, admitted):
+    """At a second an image, the four trainings take 4.4, 2.2 and 0.4 hours, with the margin."""
+    Path("mine.toml").write_text(CANDIDATES % '{ recipe = "quick", steps = [100, 50, 10], label = "tuned" }')
+    timings = []
+    monkeypatch.setattr(search, "time_training", lambda *_: timings.append(1) or 1)
+    monkeypatch.setattr(search.Search, "_try_tuned", lambda *_: "It was admitted.")
+    tuned = fdg(*FIT, "--budget", budget)["candidates"][2:]
+    assert [entry["name"].partition("tuned, ")[2] for entry in tuned] == ["steps=100", "steps=50", "steps=10"]
+    reasons = ["of the budget"] * admitted + ["admitted"] + [f"with {(100, 50, 10)[admitted]} steps"] * (2 - admitted)
+    assert all(words in entry["skipped"] for words, entry in zip(reasons, tuned, strict=True)) and len(timings) == 1
+
+
 def test_stored_features_count_as_free(fdg, monkeypatch):
     monkeypatch.setattr(search, "time_backbone", lambda *_: (1000, 1000))
     assert [entry["accuracy"] is None for entry in fdg(*FIT)["candidates"]] == [False, True]
