@@ -1,5 +1,6 @@
 """The models that `fit` chooses among."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -44,6 +45,14 @@ class Candidate:
     @property
     def uses_names(self) -> bool:
         return self.settings.text_head != "none"
+
+    def on_share(self, share: float) -> "Candidate":
+        """For a fold with this share of the sources. Its steps shrink with them, as a number of epochs would."""
+        if not self.settings.tune:
+            return self
+        return replace(
+            self, settings=self.settings.model_copy(update={"steps": math.ceil(self.settings.steps * share)})
+        )
 
     def is_shorter_form_of(self, other: "Candidate") -> bool:
         return self.number == other.number and self.settings.steps < other.settings.steps

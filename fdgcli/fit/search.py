@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -226,9 +227,13 @@ class Search:
         for fold in self._tuned_folds:
             if best and parts and (reason := behind_on_domains(Predictions.joined(parts), best)):
                 return reason
-            parts.append(self._score(entry.candidate, [fold], progress))
+            parts.append(self._score(self._in_trials(entry.candidate), [fold], progress))
         entry.held_out = Predictions.joined(parts)
         return None
+
+    def _in_trials(self, candidate: Candidate) -> Candidate:
+        kept = fmean(len(fold.split.sources) for fold in self._tuned_folds)
+        return candidate.on_share(kept / len(self._final_split.sources))
 
     def _score(self, candidate: Candidate, folds: Sequence[Fold], progress: ProgressBar) -> Predictions:
         parts = []
@@ -250,7 +255,7 @@ class Search:
             yield checked
 
     def _trial_seconds(self, entry: Entry) -> float:
-        candidate, pace = entry.candidate, entry.pace
+        candidate, pace = self._in_trials(entry.candidate), entry.pace
         stages = [self._tuned_folds] if candidate.settings.tune else [*self._early_folds, self._probe_folds]
         splits = [fold.split for folds in stages for fold in folds if not self._trials.is_stored(candidate, fold)]
         names = pace.of_class_names(candidate.settings, len(self._final_split.classes))

@@ -124,7 +124,7 @@ def test_a_trial_that_runs_past_the_budget_is_stopped_for_good(fdg, monkeypatch)
 
 
 def test_a_fine_tuned_candidate_is_admitted_by_the_time_of_its_own_steps(fdg, monkeypatch):
-    """Its four trainings take 6,400 images. At three forward passes each, they would be far past the budget."""
+    """Its four trainings take 4,864 images. At three forward passes each, they would be far past the budget."""
     Path("mine.toml").write_text(CANDIDATES % '{ recipe = "quick", steps = 50, batch_size = 32 }')
     monkeypatch.setattr(search, "time_backbone", lambda *_: (1, 1))
     monkeypatch.setattr(search.Search, "_try_tuned", lambda *_: "It was admitted.")
@@ -137,7 +137,7 @@ def test_a_fine_tuned_candidate_is_admitted_by_the_time_of_its_own_steps(fdg, mo
 
 @pytest.mark.parametrize(("budget", "admitted"), [("10h", 0), ("3h", 1), ("1h", 2)])
 def test_of_a_list_of_steps_the_first_that_fits_the_budget_is_tried(fdg, monkeypatch, budget, admitted):
-    """At a second an image, the four trainings take 4.4, 2.2 and 0.4 hours, with the margin."""
+    """At a second an image, the four trainings take 3.3, 1.7 and 0.3 hours, with the margin."""
     Path("mine.toml").write_text(CANDIDATES % '{ recipe = "quick", steps = [100, 50, 10], label = "tuned" }')
     timings = []
     monkeypatch.setattr(search, "time_training", lambda *_: timings.append(1) or 1)
@@ -146,6 +146,15 @@ def test_of_a_list_of_steps_the_first_that_fits_the_budget_is_tried(fdg, monkeyp
     assert [entry["name"].partition("tuned, ")[2] for entry in tuned] == ["steps=100", "steps=50", "steps=10"]
     reasons = ["of the budget"] * admitted + ["admitted"] + [f"with {(100, 50, 10)[admitted]} steps"] * (2 - admitted)
     assert all(words in entry["skipped"] for words, entry in zip(reasons, tuned, strict=True)) and len(timings) == 1
+
+
+def test_a_fold_with_two_of_three_sources_takes_two_thirds_of_the_steps(fdg, monkeypatch):
+    Path("mine.toml").write_text('candidates = [{ backbone = "digits", recipe = "quick", steps = 6, batch_size = 8 }]')
+    monkeypatch.setattr(search, "time_training", lambda *_: 0.001)
+    step, taken = Learner.step, []
+    monkeypatch.setattr(Learner, "step", lambda self, batch, lr: taken.append(batch.step) or step(self, batch, lr))
+    fdg(*FIT)
+    assert taken == [*range(4), *range(4), *range(4), *range(6)]
 
 
 def test_stored_features_count_as_free(fdg, monkeypatch):
