@@ -37,7 +37,7 @@ class Adapted:
 class Adapt:
     """Prepares all that needs no labels, so that `with_labels` is quick for any number of draws."""
 
-    revision: ClassVar[int] = 1  # Raise it when the same run and images start to give other weights.
+    revision: ClassVar[int] = 2  # Raise it when the same run and images start to give other weights.
 
     def __init__(self, run: Trained, sources: Sources | None) -> None:
         self.run, self.sources, self.head = run, sources, Head.of(run.network)
@@ -106,7 +106,7 @@ class Adapt:
         if not self.sources.folds:
             return CAUTIOUS, "No source can be left out, as when there is one, so a cautious default stands in."
         if not self.sources.shift_is_real:  # Trials would find no shift to remove, and choose to do nothing.
-            return DEFAULT, "The network has learnt from every source, so a default stands in for trials on them."
+            return CAUTIOUS, "The network has learnt from every source, so a cautious default stands in for trials."
         policy = choose(try_policies(self.sources.stand_ins))
         tried = f"{counted(len(self.sources.folds), 'source')}, each left out in turn"
         if policy is None:
