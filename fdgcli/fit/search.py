@@ -298,7 +298,11 @@ def best_of(entries: Sequence[Entry]) -> Entry | None:
 
 def _hopeless(entry: Entry, earlier: Sequence[Entry]) -> str | None:
     """The reason not to tune a backbone at all."""
-    probe = _held_out_of_best([other for other in earlier if other.candidate.is_probe_of(entry.candidate)])
+    probes = [other for other in earlier if other.candidate.is_probe_of(entry.candidate)]
+    # One that was dropped early has only its score on a smaller sample.
+    early = [other.on_smaller_samples[-1] for other in probes if other.on_smaller_samples]
+    accuracy = partial(Predictions.accuracy, domains_weigh_equally=True)
+    probe = _held_out_of_best(probes) or max(early, key=accuracy, default=None)
     best = _held_out_of_best(earlier)
     return behind_before_tuning(probe, best) if entry.candidate.settings.tune and best and probe else None
 

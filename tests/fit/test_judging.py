@@ -2,8 +2,11 @@ import numpy as np
 import pytest
 from scipy import special
 
+from fdgcli.fit.candidates import Candidate
+from fdgcli.fit.cost import Pace
 from fdgcli.fit.dropping import behind_before_tuning, behind_on_domains, behind_on_sample, too_long_for_its_gain
 from fdgcli.fit.expectation import range_for_new_site
+from fdgcli.fit.search import Entry, _hopeless
 from fdgcli.models.scoring import Predictions
 from fdgcli.models.terms import terms_of
 
@@ -39,6 +42,15 @@ def test_one_bad_site_drops_a_candidate_only_where_the_best_leaves_no_room():
 def test_a_backbone_is_not_tuned_only_if_its_probe_is_hopeless_beside_the_best():
     pairs = [(55, 94), (25, 55), (90, 99)]
     assert [bool(behind_before_tuning(*map(scoring, pair))) for pair in pairs] == [True, False, False]
+
+
+def test_a_probe_that_was_dropped_on_a_small_sample_still_rules_out_tuning():
+    def entry(backbone, recipe, **scores):
+        return Entry(Candidate("", recipe, settings_for(backbone=backbone, recipe=recipe), 1), Pace(0), **scores)
+
+    best, tuned = entry("resnet50", "probe", held_out=scoring(95)), entry("resnet18", "quick")
+    assert "47% against 95%" in _hopeless(tuned, [best, entry("resnet18", "probe", on_smaller_samples=[scoring(47)])])
+    assert _hopeless(tuned, [best, entry("resnet18", "probe", on_smaller_samples=[scoring(85)])]) is None
 
 
 def test_a_long_probe_waits_for_a_larger_budget_only_where_little_is_left_to_gain():
