@@ -31,6 +31,18 @@ def test_randconv_is_a_convolution_of_each_image_stretched_to_the_full_range(dev
         assert error(result, share * stretched + (1 - share) * image).max() < 0.6
 
 
+@pytest.mark.parametrize("device", DEVICES)
+def test_randconvs_patches_blend_two_convolutions_by_a_smooth_map(device):
+    view, images = RandConv(RandConv.Options(patches=4)), torch.from_numpy(photos(20, 20, count=6)).to(device)
+    choices = view.draw(np.random.default_rng(0), 6, 1, None)
+    first, second = (
+        RandConv().compute(images, {"kernel": choices[name], "share": choices["share"]}).cpu().numpy()
+        for name in ("kernel", "second_kernel")
+    )
+    weights = ndimage.zoom(choices["second_share"][:, 0], (1, 5, 5), order=1, mode="nearest", grid_mode=True)[..., None]
+    assert error(view.compute(images, choices).cpu().numpy(), (1 - weights) * first + weights * second).max() < 1.01
+
+
 def test_randconvs_kernels_have_the_papers_sizes_and_variance():
     kernels = RandConv().draw(np.random.default_rng(0), 2000, 1, None)["kernel"]
     sizes = np.sqrt((kernels[:, 0, 0] != 0).sum(axis=(1, 2)))
