@@ -28,6 +28,7 @@ CASES = {
     "batches": "training",
     "epoch": "training",
     "resnet": "networks",
+    "digits": "networks",
     "gfnet": "networks",
     "scale": "scaling",
     "planning": "scaling",

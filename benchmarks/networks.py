@@ -1,4 +1,4 @@
-"""One training step of GFNet-H-Ti and of ResNet-18, at 224 pixels."""
+"""One training step of GFNet-H-Ti and of ResNet-18 at 224 pixels, and of the digits network at 32."""
 
 from functools import partial
 
@@ -17,8 +17,16 @@ _BATCH = 16
 
 
 def resnet(_: Options) -> list[Outcome]:
+    return _against_torch("ResNet-18", "resnet18", rows=32, size=224, goal=1.1)
+
+
+def digits(_: Options) -> list[Outcome]:
+    return _against_torch("Digits network", "digits", rows=128, size=32, goal=1.5)
+
+
+def _against_torch(title: str, backbone: str, rows: int, size: int, goal: float) -> list[Outcome]:
     """In each precision that takes Winograd's convolution here. Both are channels-last, with a fused optimiser."""
-    inputs, labels = torch.randn(2 * _BATCH, 224, 224, 3).permute(0, 3, 1, 2), torch.arange(2 * _BATCH) % 7
+    inputs, labels = torch.randn(rows, size, size, 3).permute(0, 3, 1, 2), torch.arange(rows) % 7
 
     def plain_step(plain: Learner, dtype: torch.dtype) -> None:
         with torch.autocast("cpu", enabled=dtype == torch.bfloat16):
@@ -31,14 +39,14 @@ def resnet(_: Options) -> list[Outcome]:
     for dtype in sorted(WinogradConvolutions().dtypes, key=str):
         hardware = Hardware.choose("cpu", str(dtype).removeprefix("torch."))
         hardware.tune()
-        ours, plain = (learner_for(settings_for("erm"), hardware) for _ in range(2))
+        ours, plain = (learner_for(settings_for("erm", backbone), hardware) for _ in range(2))
         steps = {
             "fdg": partial(ours.step, plain_batch(inputs, labels), 1e-5),
             "torch": partial(plain_step, plain, dtype),
         }
         each = {name: seconds / len(inputs) for name, seconds in race(steps, rounds=5).items()}
-        case = f"ResNet-18 step, {hardware.precision}"
-        outcomes.append(speedup(case, each["fdg"], "torch's convolutions", each["torch"], 1.1))
+        case = f"{title} step, {hardware.precision}"
+        outcomes.append(speedup(case, each["fdg"], "torch's layers", each["torch"], goal))
     return outcomes
 
 

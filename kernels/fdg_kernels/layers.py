@@ -8,12 +8,20 @@ from torch import Tensor
 from torch.nn import functional
 
 from .convolution import WinogradConvolutions
+from .pooled_convolution import (
+    FusedBlock,
+    ReluAndPool,
+    can_fuse,
+    can_pool,
+    pooled_convolution,
+    relu_and_pool_with_torch,
+)
 
 _MOST_TOKENS = 300  # Plain attention keeps a weight for each pair of them.
 
 
 class FastLayers(WinogradConvolutions):
-    """In this context, linear layers and attention take a quicker kernel too, where the processor has one."""
+    """In this context, pooling, linear layers and attention take a quicker kernel too, where the processor has one."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -27,6 +35,8 @@ class FastLayers(WinogradConvolutions):
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
+        if function is pooled_convolution and torch.float32 in self.dtypes:
+            return self._pooled_convolution(*args)
         if function is functional.linear and self.takes_onednn and not kwargs and _is_float32_inference(*args):
             # The operator misreads a bias that is not contiguous.
             inputs, weight, bias = (part if part is None else part.contiguous() for part in (*args, None)[:3])
@@ -36,6 +46,13 @@ class FastLayers(WinogradConvolutions):
             queries, keys, values = args
             return (queries * queries.shape[-1] ** -0.5 @ keys.mT).softmax(dim=-1) @ values
         return super().__torch_function__(function, types, args, kwargs)
+
+    def _pooled_convolution(self, maps: Tensor, weight: Tensor, bias: Tensor) -> Any:
+        if can_fuse(maps, weight):
+            pooled = FusedBlock.apply(maps, weight, bias)
+            return pooled.to(torch.get_autocast_dtype("cpu")) if torch.is_autocast_enabled("cpu") else pooled
+        maps = super().__torch_function__(torch.conv2d, (), (maps, weight, bias, (1, 1), (1, 1), (1, 1), 1))
+        return ReluAndPool.apply(maps) if can_pool(maps, len(weight)) else relu_and_pool_with_torch(maps)
 
 
 def _is_float32_inference(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> bool:

@@ -13,14 +13,14 @@ from ..definitions import Floats
 from ..torch_threads import for_ranges
 from . import tiles
 from .matmul import matmul
-from .simd import LANES, aligned_empty, aligned_zeros, inline, kernel, load, store, transpose
+from .simd import LANES, WIDE, aligned_empty, aligned_zeros, inline, kernel, load, store, transpose
 
 PANEL = 2 * LANES
 
 Maps = NDArray[Any]
 
 _TILES_AT_ONCE = 64
-_TILES_IN_A_SUM = 256
+_TILES_IN_A_SUM = 256 if WIDE else 64  # Processors without AVX-512 have the smaller caches.
 _FILTERS_AS_TILES = 32  # Spreading the filters takes as long as the products of this many tiles.
 
 
