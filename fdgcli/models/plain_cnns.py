@@ -49,8 +49,9 @@ class DigitsBlock(nn.Sequential):
 
     def forward(self, maps: Tensor) -> Tensor:
         if torch.compiler.is_compiling() or repr(self) != self._as_built or any(map(_has_hooks, self)):
-            by_layers: Tensor = super().forward(maps)
-            return by_layers
+            for layer in self:
+                maps = layer(maps)
+            return maps
         convolution: Any = self[0]
         return pooled_convolution(maps, convolution.weight, convolution.bias)
 

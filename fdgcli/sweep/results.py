@@ -53,7 +53,7 @@ def tabulate(plan: Plan, found: Outcomes) -> TableResult:
     rows = []
     for planned, by_column, average in zip(plan.rows, measured, averages, strict=True):
         cells = [
-            Cell(*_summary(cell.by_seed, uses_standard_error), *published, cell.from_scratch, cell.seen_target)
+            _cell(cell, *published, uses_standard_error)
             for cell, published in zip(by_column + [average] * has_average, _published(plan, planned), strict=False)
         ]
         block, row, is_baseline = planned.block, planned.row, planned.is_baseline
@@ -151,10 +151,18 @@ def _difference(row: _Measured, baseline: _Measured | None) -> Difference | None
     return None
 
 
-def _summary(by_seed: BySeed, standard_error: bool) -> tuple[float | None, float | None, int]:
-    count = len(by_seed)
-    deviation = stdev(by_seed.values()) / (count**0.5 if standard_error else 1) if count > 1 else None
-    return fmean(by_seed.values()) if count else None, deviation, count
+def _cell(measured: _Measured, published: float | None, derived: bool, standard_error: bool) -> Cell:
+    values, count = measured.by_seed.values(), len(measured.by_seed)
+    return Cell(
+        mean=fmean(values) if count else None,
+        deviation=stdev(values) / (count**0.5 if standard_error else 1) if count > 1 else None,
+        seeds=count,
+        published=published,
+        derived=derived,
+        from_scratch=measured.from_scratch,
+        seen_target=measured.seen_target,
+        by_seed={str(seed): value for seed, value in sorted(measured.by_seed.items())},
+    )
 
 
 def _published(plan: Plan, planned: PlannedRow) -> list[tuple[float | None, bool]]:

@@ -13,6 +13,7 @@ class Cell:
     derived: bool  # The published value is implied by a published mean.
     from_scratch: bool
     seen_target: bool  # The starting weights had seen the target, so this is no test on an unseen domain.
+    by_seed: dict[str, float]  # The keys are text, as in JSON.
 
 
 @dataclass(frozen=True)

@@ -92,8 +92,8 @@ def _unpool(gradient: Tensor, winners: Tensor) -> Tensor:
 
 def _empty_results(maps: Tensor, channels: int) -> tuple[Tensor, Tensor]:
     shape = len(maps), channels, maps.shape[2] // 2, maps.shape[3] // 2
-    out = torch.empty(shape, dtype=torch.float32, memory_format=torch.channels_last)
-    return out, torch.empty_like(out, dtype=torch.uint8)
+    empty = partial(torch.empty, shape, memory_format=torch.channels_last)
+    return empty(dtype=torch.float32), empty(dtype=torch.uint8)
 
 
 def _padded(images: Tensor) -> Floats:

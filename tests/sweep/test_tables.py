@@ -192,6 +192,7 @@ def test_cells_differences_and_files(reported):
         (61.5, 2, None),
     ]
     assert tail["cells"][0]["deviation"] == pytest.approx(3 / 2**0.5) and cited["cells"][2]["published"] == 1.5
+    assert [cell["by_seed"] for cell in tail["cells"]] == [{"0": first, "1": first + 3} for first in (70, 72, 71)]
     assert (tail["difference"]["mean"], tail["difference"]["high"]) == (11, pytest.approx(11 + 12.706, abs=1e-3))
     lines = list(csv.DictReader(Path("out/own.csv").read_text().splitlines()))
     assert (lines[0]["row"], lines[0]["mean"], lines[3]["difference_low"][:5]) == ("'=base & 5%", "60.5", "-1.70")
