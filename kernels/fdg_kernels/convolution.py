@@ -3,10 +3,11 @@
 torch multiplies at nearly the full rate of the core, so only doing fewer can be faster.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
@@ -64,28 +65,36 @@ class _Convolution(torch.autograd.Function):
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (maps, weight), (of_maps, of_weight, of_bias) = context.saved_tensors, context.needs_input_grad
         if torch.is_grad_enabled():  # A second derivative will follow, which torch's own operators have.
-            for_maps, for_weight, for_bias = torch.ops.aten.convolution_backward(
-                gradient, maps, weight.to(maps.dtype), [len(weight)], [1, 1], [1, 1], [1, 1], False, [0, 0], 1,
-                [of_maps, of_weight, of_bias],
-            )  # fmt: skip
-            return for_maps, for_weight, for_bias
+            return gradients_with_torch(gradient, maps, weight, context.needs_input_grad)
         gradient = gradient.contiguous(memory_format=torch.channels_last)
         return (
             _convolve(gradient, weight, weight.new_zeros(maps.shape[1]), backward=True) if of_maps else None,
-            torch.from_numpy(winograd.weight_gradient(_array(maps), _array(gradient))).permute(0, 3, 1, 2)
+            torch.from_numpy(winograd.weight_gradient(as_array(maps), as_array(gradient))).permute(0, 3, 1, 2)
             if of_weight
             else None,
             gradient.sum((0, 2, 3), dtype=torch.float32) if of_bias else None,
         )
 
 
+def gradients_with_torch(
+    gradient: Tensor, maps: Tensor, weight: Tensor, wanted: Sequence[bool]
+) -> tuple[Tensor | None, ...]:
+    """Those of a padded 3x3 convolution, for its maps, its weight and its bias."""
+    return tuple(
+        torch.ops.aten.convolution_backward(
+            gradient, maps, weight.to(maps.dtype), [len(weight)], [1, 1], [1, 1], [1, 1], False, [0, 0], 1, wanted
+        )
+    )
+
+
 def _convolve(maps: Tensor, weight: Tensor, bias: Tensor, *, backward: bool) -> Tensor:
     out = torch.empty(len(maps), len(bias), *maps.shape[2:], dtype=maps.dtype, memory_format=torch.channels_last)
     offsets = bias.detach().float().contiguous().numpy()
-    winograd.convolve(_array(maps), _array(weight), offsets, _array(out), backward=backward)
+    winograd.convolve(as_array(maps), as_array(weight), offsets, as_array(out), backward=backward)
     return out
 
 
-def _array(tensor: Tensor) -> winograd.Maps:
+def as_array(tensor: Tensor) -> NDArray[Any]:
+    """The kernels' layout, with the channels last. A tensor that has it already shares its memory with the array."""
     channels_last = tensor.detach().permute(0, 2, 3, 1).contiguous()
     return (channels_last.view(torch.uint16) if tensor.dtype == torch.bfloat16 else channels_last).numpy()

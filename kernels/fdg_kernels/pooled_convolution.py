@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import handle_torch_function, has_torch_function
 
+from .convolution import as_array, gradients_with_torch
 from .cpu import pooling
 from .cpu.simd import LANES
 from .definitions import Floats
@@ -45,7 +46,7 @@ class ReluAndPool(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, maps: Tensor) -> Tensor:
         out, winners = _empty_results(maps, maps.shape[1])
-        for_ranges(len(maps), partial(pooling.pool, _array(maps), _array(out), _array(winners)))
+        for_ranges(len(maps), partial(pooling.pool, as_array(maps), as_array(out), as_array(winners)))
         context.save_for_backward(winners)
         return out
 
@@ -59,7 +60,7 @@ class FusedBlock(torch.autograd.Function):
     def forward(context: Any, images: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         out, winners = _empty_results(images, len(weight))
         taps = weight.detach().permute(2, 3, 1, 0).reshape(3, pooling.ROW_TAPS, -1).contiguous()
-        operands = _padded(images), taps.numpy(), bias.detach().contiguous().numpy(), _array(out), _array(winners)
+        operands = _padded(images), taps.numpy(), bias.detach().contiguous().numpy(), as_array(out), as_array(winners)
         for_ranges(len(images), partial(pooling.convolve_and_pool, *operands))
         context.save_for_backward(images, weight, winners)
         return out
@@ -68,14 +69,10 @@ class FusedBlock(torch.autograd.Function):
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         images, weight, winners = context.saved_tensors
         if torch.is_grad_enabled() or context.needs_input_grad[0]:  # Plain training needs neither.
-            for_images, for_weight, for_bias = torch.ops.aten.convolution_backward(
-                _unpool(gradient, winners), images, weight, [len(weight)], [1, 1], [1, 1], [1, 1], False, [0, 0], 1,
-                list(context.needs_input_grad),
-            )  # fmt: skip
-            return for_images, for_weight, for_bias
+            return gradients_with_torch(_unpool(gradient, winners), images, weight, context.needs_input_grad)
         sums = torch.zeros(len(images), 3, pooling.ROW_TAPS, len(weight))
         bias_sums = torch.zeros(len(images), len(weight))
-        operands = _padded(images), _array(gradient), _array(winners), sums.numpy(), bias_sums.numpy()
+        operands = _padded(images), as_array(gradient), as_array(winners), sums.numpy(), bias_sums.numpy()
         for_ranges(len(images), partial(pooling.add_gradients, *operands))
         return None, sums.sum(0).view(3, 3, pooling.COLOURS, -1).permute(3, 2, 0, 1), bias_sums.sum(0)
 
@@ -86,7 +83,7 @@ def _unpool(gradient: Tensor, winners: Tensor) -> Tensor:
         places = torch.stack([gradient * (winners == place) for place in range(4)], dim=2)
         return functional.pixel_shuffle(places.flatten(1, 2), 2)
     out = torch.empty(count, channels, 2 * height, 2 * width, memory_format=torch.channels_last)
-    for_ranges(count, partial(pooling.unpool, _array(gradient), _array(winners), _array(out)))
+    for_ranges(count, partial(pooling.unpool, as_array(gradient), as_array(winners), as_array(out)))
     return out
 
 
@@ -102,7 +99,3 @@ def _padded(images: Tensor) -> Floats:
         .contiguous()
         .numpy()
     )
-
-
-def _array(maps: Tensor) -> Any:
-    return maps.detach().permute(0, 2, 3, 1).contiguous().numpy()
