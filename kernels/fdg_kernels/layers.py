@@ -8,14 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from .convolution import WinogradConvolutions
-from .pooled_convolution import (
-    FusedBlock,
-    ReluAndPool,
-    can_fuse,
-    can_pool,
-    pooled_convolution,
-    relu_and_pool_with_torch,
-)
+from .pooled_convolution import ColourBlock, FeatureBlock, pooled_convolution, relu_and_pool_with_torch
 
 _MOST_TOKENS = 300  # Plain attention keeps a weight for each pair of them.
 
@@ -48,11 +41,14 @@ class FastLayers(WinogradConvolutions):
         return super().__torch_function__(function, types, args, kwargs)
 
     def _pooled_convolution(self, maps: Tensor, weight: Tensor, bias: Tensor) -> Any:
-        if can_fuse(maps, weight):
-            pooled = FusedBlock.apply(maps, weight, bias)
-            return pooled.to(torch.get_autocast_dtype("cpu")) if torch.is_autocast_enabled("cpu") else pooled
+        is_autocast = torch.is_autocast_enabled("cpu")
+        if ColourBlock.takes(maps, weight):
+            pooled = ColourBlock.apply(maps, weight, bias)
+            return pooled.to(torch.get_autocast_dtype("cpu")) if is_autocast else pooled
+        if FeatureBlock.takes(maps, weight) and not is_autocast:
+            return FeatureBlock.apply(maps, weight, bias)
         maps = super().__torch_function__(torch.conv2d, (), (maps, weight, bias, (1, 1), (1, 1), (1, 1), 1))
-        return ReluAndPool.apply(maps) if can_pool(maps, len(weight)) else relu_and_pool_with_torch(maps)
+        return relu_and_pool_with_torch(maps)
 
 
 def _is_float32_inference(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> bool:

@@ -11,7 +11,7 @@ from fdgcli.models.plain_cnns import DigitsBlock
 
 pytestmark = pytest.mark.skipif(torch.float32 not in FastLayers().dtypes, reason="This processor uses torch's.")
 
-KERNELS = {3: "FusedBlockBackward", 8: "ReluAndPoolBackward"}
+KERNELS = {3: "ColourBlockBackward", 32: "FeatureBlockBackward", 96: "FeatureBlockBackward"}
 
 
 def small_integers(*shape):
@@ -31,7 +31,7 @@ def fast(block, maps):
         return block(maps)
 
 
-@given(st.sampled_from([3, 8]), st.integers(2, 11), st.integers(2, 11), st.booleans(), st.booleans())
+@given(st.sampled_from(list(KERNELS)), st.integers(2, 11), st.integers(2, 11), st.booleans(), st.booleans())
 def test_outputs_and_gradients_are_torchs(channels, height, width, channels_last, of_maps):
     block, reference = block_and_reference(channels)
     layout = torch.channels_last if channels_last else torch.contiguous_format
@@ -63,15 +63,27 @@ def test_a_nan_reaches_the_output(channels):
     assert torch.equal(fast(block, maps).isnan(), reference(maps).isnan())
 
 
-def test_threads_share_the_work():
-    torch.manual_seed(0)
-    block, images, before, results = DigitsBlock.reading(3), torch.randn(7, 3, 8, 8), torch.get_num_threads(), []
+@pytest.mark.parametrize("channels", KERNELS)
+def test_threads_share_the_work(channels):
+    (block, _), before, results = block_and_reference(channels), torch.get_num_threads(), []
+    maps, gradient = small_integers(7, channels, 4, 4).requires_grad_(), small_integers(7, 64, 2, 2)
     for count in (1, 3):
         torch.set_num_threads(count)
-        out = fast(block, images)
-        results.append(torch.autograd.grad(out, block.parameters(), out))
+        results.append(torch.autograd.grad(fast(block, maps), [maps, *block.parameters()], gradient))
     torch.set_num_threads(before)
-    torch.testing.assert_close(*results)
+    assert all(map(torch.equal, *results))
+
+
+@pytest.mark.parametrize("bias", [-10, 0, 10], ids=["none pass", "some pass", "all pass"])
+def test_a_batch_that_takes_winograds_algorithm_has_torchs_gradients(bias):
+    torch.manual_seed(0)
+    block, maps, gradient = DigitsBlock.reading(64), torch.randn(4, 64, 16, 16), torch.randn(4, 64, 8, 8)
+    maps[0] = 0  # All its places tie, so one pixel's list is as long as a list can be.
+    nn.init.constant_(block[0].bias, bias)
+    reference = nn.Sequential(*copy.deepcopy(block)).double()
+    found = torch.autograd.grad(fast(block, maps.requires_grad_()), [maps, *block.parameters()], gradient)
+    wanted = torch.autograd.grad(reference(maps.double()), [maps, *reference.parameters()], gradient.double())
+    torch.testing.assert_close(found, wanted, check_dtype=False, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("channels", KERNELS)

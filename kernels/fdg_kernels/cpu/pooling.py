@@ -25,19 +25,6 @@ def pool(maps: Floats, out: Floats, winners: Images, start: int, stop: int) -> N
 
 
 @kernel
-def unpool(gradient: Floats, winners: Images, out: Floats, start: int, stop: int) -> None:
-    for image in range(start, stop):
-        for y in range(gradient.shape[1]):
-            for x in range(gradient.shape[2]):
-                for channel in range(0, gradient.shape[3], LANES):
-                    a, b, c, d = _gradient_of_places(gradient, winners, (image, y, x, channel))
-                    store(out, (image, 2 * y, 2 * x, channel), a)
-                    store(out, (image, 2 * y, 2 * x + 1, channel), b)
-                    store(out, (image, 2 * y + 1, 2 * x, channel), c)
-                    store(out, (image, 2 * y + 1, 2 * x + 1, channel), d)
-
-
-@kernel
 def convolve_and_pool(
     padded: Floats, taps: Floats, bias: Floats, out: Floats, winners: Images, start: int, stop: int
 ) -> None:
