@@ -1,6 +1,6 @@
 """The gradients of a 3x3 convolution that a ReLU and a 2x2 max-pooling follow.
 
-At most one of four outputs wins its pool, and in training about one in twelve passes the ReLU too. Only those have a
+At most one of four outputs wins its pool, and in training under half of those pass the ReLU. Only those have a
 gradient, so the kernels list them and skip the rest. That beats Winograd's algorithm, which has to transform them all.
 
 Arrays are as in `pooling`. The kernels see the input's channels in panels, so that one panel of an image stays in the
@@ -106,7 +106,8 @@ def _of_maps(
             for x in range(gradient.shape[2]):
                 for channel in range(gradient.shape[3]):
                     winner = winners[image, y, x, channel]
-                    pixel = (2 * y + winner // 2 % 2) * width + 2 * x + winner % 2
+                    place = winner % NO_WINNER  # Even a term that does not count needs a list that exists.
+                    pixel = (2 * y + place // 2) * width + 2 * x + place % 2
                     _append(lists, pixel, channel * _SPAN, gradient[image, y, x, channel], winner)
         for panel in range(len(padded)):
             for row in range(3):
@@ -128,9 +129,10 @@ def _in_panel(y: int, x: int, channel: int) -> tuple[int, int, int]:
 @inline
 def _append(lists: _Lists, which: int, start: int, gradient: float, winner: int) -> None:
     """With no winner, the next term overwrites this one. A branch would be mispredicted half of the time."""
-    which, length = np.uintp(which), np.uintp(lists.lengths[np.uintp(which)])
-    lists.starts[which, length], lists.gradients[which, length] = start, gradient
-    lists.lengths[which] = length + (winner != NO_WINNER)
+    row = np.uintp(which)  # Numba checks a signed index for being negative.
+    length = np.uintp(lists.lengths[row])
+    lists.starts[row, length], lists.gradients[row, length] = start, gradient
+    lists.lengths[row] = length + (winner != NO_WINNER)
 
 
 @inline
