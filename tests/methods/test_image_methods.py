@@ -8,6 +8,8 @@ from torchvision.transforms import v2
 
 from fdgcli.data.shards import Shards
 from fdgcli.data.splits import split_for
+from fdgcli.methods.edges import Edges
+from fdgcli.methods.highpass import HighPass
 from fdgcli.methods.randconv import RandConv
 from fdgcli.methods.trivial_augment import OPERATIONS, TrivialAugment
 from fdgcli.runtime.hardware import Hardware
@@ -50,6 +52,43 @@ def test_randconvs_kernels_have_the_papers_sizes_and_variance():
     for size in (1, 3, 5, 7):
         weights = kernels[sizes == size]
         assert weights[weights != 0].var() == pytest.approx(1 / (3 * size**2), rel=0.05)
+
+
+def edges_of(images, device="cpu", **options):
+    view = Edges(Edges.Options(**options))
+    choices = view.draw(np.random.default_rng(0), len(images), 1, None)
+    return view.compute(torch.from_numpy(images).to(device), choices).cpu().numpy(), choices
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_line_drawing_is_the_strongest_ridges_of_the_blurred_gradient(device):
+    images = photos(200, 160, count=4)
+    found, choices = edges_of(images, device, lines=1)
+    for image, blur, share, result in zip(images, choices["blur"], choices["ink"], found, strict=True):
+        grey = image @ (0.299, 0.587, 0.114)
+        blurred, inside = (ndimage.gaussian_filter(x, blur * 200, mode="constant") for x in (grey, np.ones_like(grey)))
+        down, across = np.gradient(blurred / inside)
+        sizes = np.hypot(down, across)
+        peaks = np.where(abs(across) > abs(down), *(ndimage.maximum_filter1d(sizes, 3, axis) for axis in (1, 0)))
+        ridges = sizes * (sizes == peaks)
+        ink = np.clip(2 * ridges / max(1, np.quantile(ridges, 1 - share)) - 1, 0, 1)
+        expected = 255 - 255 * ndimage.maximum_filter(ink, 2)
+        assert error(result, expected[..., None]).mean() < 0.3 and (result == 0).mean() > 0.015
+
+
+@pytest.mark.parametrize("level", [0, 131, 255])
+def test_the_line_drawing_of_a_flat_image_is_white(level):
+    assert (edges_of(np.full((2, 32, 32, 3), level, np.uint8), lines=1)[0] == 255).all()
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_edges_gives_each_image_its_own_drawing_or_relief(device):
+    images = photos(48, 48, count=12)
+    found, choices = edges_of(images, device)
+    relief = HighPass(HighPass.Options(form="printed", round_radius=False))
+    reliefs = relief.compute(torch.from_numpy(images).to(device), choices).cpu().numpy()
+    expected = np.where(choices["is_drawn"][:, None, None, None], edges_of(images, device, lines=1)[0], reliefs)
+    assert 0 < choices["is_drawn"].sum() < 12 and error(found, expected).mean((1, 2, 3)).max() < 0.5
 
 
 @pytest.mark.parametrize("device", DEVICES)
