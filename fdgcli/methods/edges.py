@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _BLURS = (1 / 224, 3 / 224)  # the range of the deviation, as a share of the height
 _LEAST_INK, _MOST_INK = 0.015, 0.05  # the share of the pixels that turn fully black, before the lines are widened
 _LUMA = (0.299, 0.587, 0.114)
-_RELIEF = HighPass(HighPass.Options(form="printed", round_radius=False))
+_RELIEF = HighPass(HighPass.Options.model_validate({"form": "printed", "round_radius": False}))
 
 
 class Edges(View):
