@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from pydantic import Field
 
+from fdg_kernels.definitions import GREY_WEIGHTS
+
 from ..spec.base import Frozen, Share
 from .highpass import HighPass
 from .view import View
@@ -17,7 +19,6 @@ if TYPE_CHECKING:
 
 _BLURS = (1 / 224, 3 / 224)  # the range of the deviation, as a share of the height
 _LEAST_INK, _MOST_INK = 0.015, 0.05  # the share of the pixels that turn fully black, before the lines are widened
-_LUMA = (0.299, 0.587, 0.114)
 _RELIEF = HighPass(HighPass.Options.model_validate({"form": "printed", "round_radius": False}))
 
 
@@ -55,14 +56,14 @@ class Edges(View):
 
 
 def _line_drawings(images: Tensor, choices: Choices) -> Tensor:
-    """The strongest ridges of each image, however weak its contrast. Those under half of that strength stay white."""
+    """Each image's strongest ridges turn black. Those under half the strength of the weakest black one stay white."""
     import torch
     from torch.nn import functional
 
     from fdg_kernels.torch_ops import upload
 
     _, height, width, _ = images.shape
-    grey = images.float() @ upload(np.array(_LUMA, np.float32), images.device)
+    grey = images.float() @ upload(np.array(GREY_WEIGHTS, np.float32), images.device)
     deviations = upload(choices["blur"] * height, images.device)
     ridges = _ridges(_blur_matrices(deviations, height) @ grey @ _blur_matrices(deviations, width).mT)
 
