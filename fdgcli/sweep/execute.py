@@ -2,6 +2,7 @@
 
 import json
 import logging
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -21,6 +22,7 @@ from .task import WARNINGS_FILE, Task, TrainOptions, brief, is_done, record_fail
 log = logging.getLogger(__name__)
 
 _TIMED_STEPS = 3
+_LEAST_CORRECTION_SECONDS = 600  # Near the end, any small error is a third of what is left.
 _QUICK_FLAGS = "--recipe quick --seeds 1 --target NAME"
 
 
@@ -105,6 +107,7 @@ class Forecast:
     unfinished: dict[str, Task]
     parallel: int | None
     seconds_per_view: float | None = None
+    announced_end: float | None = None
 
     def status(self) -> str:
         views_left, speeds, shares = 0.0, [], []
@@ -119,16 +122,21 @@ class Forecast:
                 if progress["timed"] >= _TIMED_STEPS:
                     speeds.append(progress["seconds_per_step"] * progress["steps"] / views)
             views_left += views * (1 - share)
-        is_first = self.seconds_per_view is None
         self.seconds_per_view = fmean(speeds) if speeds else self.seconds_per_view
         if self.seconds_per_view is None or not self.unfinished:
             return ""
         at_once = min(self.parallel or max(len(shares), 1), len(self.unfinished))
         seconds = views_left * self.seconds_per_view / at_once
-        if is_first:
+        self._announce(seconds, at_once)
+        return f"running at {', '.join(f'{share:.0%}' for share in shares[:8]) or '0%'}; {duration(seconds)} left"
+
+    def _announce(self, seconds: float, at_once: int) -> None:
+        """A log has no progress bar, and the first figure rests on a few steps. So one a third off is corrected."""
+        end = time.monotonic() + seconds
+        if self.announced_end is None or abs(end - self.announced_end) > max(seconds / 3, _LEAST_CORRECTION_SECONDS):
             advice = f" For a quick version, add: {_QUICK_FLAGS}" if seconds > DAY else ""
             log.info("Expected time: about %s, with %d at once.%s", duration(seconds), at_once, advice)
-        return f"running at {', '.join(f'{share:.0%}' for share in shares[:8]) or '0%'}; {duration(seconds)} left"
+            self.announced_end = end
 
 
 def _weights_key(settings: Settings) -> object:

@@ -95,6 +95,35 @@ def test_a_long_sweep_names_the_quick_flags(caplog):
         assert "6 days left" in forecast.status() and "--recipe quick --seeds 1" in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("minutes_gone", "share", "whole_minutes", "corrections"),
+    [
+        pytest.param(120, 0.5, 240, [], id="on time"),
+        pytest.param(20, 0.1, 200, [], id="a little quicker"),
+        pytest.param(20, 0.2, 100, ["80 minutes"], id="much quicker"),
+        pytest.param(60, 0.1, 600, ["9 hours"], id="much slower"),
+        pytest.param(243, 0.99, 245, [], id="minutes late at the end"),
+    ],
+)
+def test_a_sweep_corrects_a_time_that_was_far_off(monkeypatch, caplog, minutes_gone, share, whole_minutes, corrections):
+    spec = RunSpec(dataset="d", recipe="r", fingerprint="f", settings=settings_for())
+    task = Task(Workspace.locate(), spec, RunIndex(Workspace.locate()).folder_of(spec), TrainOptions(), False)
+    task.folder.path.mkdir(parents=True)
+    forecast = Forecast({spec.identity: task}, parallel=1)
+
+    def look(minutes_gone, share, whole_minutes):
+        monkeypatch.setattr("fdgcli.sweep.execute.time", SimpleNamespace(monotonic=lambda: 60 * minutes_gone))
+        progress = {"steps": 60, "timed": 3, "share": share, "seconds_per_step": whole_minutes}
+        task.folder.progress_file.write_text(json.dumps(progress))
+        forecast.status()
+
+    with caplog.at_level("INFO", "fdgcli"):
+        look(0, 0, 240)
+        look(minutes_gone, share, whole_minutes)
+        look(minutes_gone, share, whole_minutes)
+    assert caplog.messages == [f"Expected time: about {time}, with 1 at once." for time in ["4 hours", *corrections]]
+
+
 @pytest.mark.parametrize("first_step", [1, 50])
 def test_the_time_left_allows_for_inputs_that_grow(monkeypatch, first_step):
     """On a clock that charges each step a second for every 32 by 32 pixels."""
