@@ -20,7 +20,8 @@ BySeed = dict[int, float]
 class _Measured:
     """One cell, or the average of a row's."""
 
-    by_seed: BySeed
+    by_seed: BySeed  # Counted from `first_seed`, so that rows which start at different seeds still pair.
+    first_seed: int
     from_scratch: bool
     seen_target: bool
 
@@ -131,6 +132,7 @@ def _measure(chosen: Sequence[Trial], target_count: int, found: Outcomes) -> _Me
     trained = [job for seed in complete for job in jobs[seed] if job.key in found.results]
     return _Measured(
         by_seed={seed: fmean(found.values[job.key] for job in jobs[seed]) for seed in complete},
+        first_seed=chosen[0].job.settings.seed - chosen[0].seed if chosen else 0,
         from_scratch=any(not job.settings.pretrained for job in trained),
         seen_target=any(found.results[job.key].seen_targets for job in trained),
     )
@@ -140,6 +142,7 @@ def _average(cells: Sequence[_Measured]) -> _Measured:
     complete = [seed for seed in cells[0].by_seed if all(seed in cell.by_seed for cell in cells)]
     return _Measured(
         by_seed={seed: fmean(cell.by_seed[seed] for cell in cells) for seed in complete},
+        first_seed=cells[0].first_seed,
         from_scratch=bool(complete) and any(cell.from_scratch for cell in cells),
         seen_target=bool(complete) and any(cell.seen_target for cell in cells),
     )
@@ -161,7 +164,7 @@ def _cell(measured: _Measured, published: float | None, derived: bool, standard_
         derived=derived,
         from_scratch=measured.from_scratch,
         seen_target=measured.seen_target,
-        by_seed={str(seed): value for seed, value in sorted(measured.by_seed.items())},
+        by_seed={str(measured.first_seed + seed): value for seed, value in sorted(measured.by_seed.items())},
     )
 
 

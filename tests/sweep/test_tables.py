@@ -184,6 +184,12 @@ def reported(fdg, tmp_path):
     return fdg("ablate", "--table", "own.toml", "--report-only", "--output", "out")
 
 
+def test_values_are_listed_under_the_seeds_that_trained_them(reported, fdg):
+    base, tail, _ = fdg("ablate", "--table", "own.toml", "--report-only", "--set", "seed=1", "--seeds", 1)["rows"]
+    assert [cell["by_seed"] for cell in base["cells"]] == [{"1": 61}, {"1": 63}, {"1": 62}]
+    assert tail["difference"]["mean"] == 12
+
+
 def test_cells_differences_and_files(reported):
     base, tail, cited = reported["rows"]
     assert [(cell["mean"], cell["seeds"], cell["published"]) for cell in base["cells"]] == [
