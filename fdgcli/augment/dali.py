@@ -34,8 +34,14 @@ def build_pipeline(size: int, workers: int, device: str, device_id: int | None) 
     with pipeline:
         encoded = dali.fn.external_source(name="encoded", dtype=dali.types.UINT8, ndim=1)
         # Pinning the decoder's threads to cores, which `affine` does, crashes early DALI 2 on WSL.
+        # A card's JPEG engine gives other pixels than the CUDA kernels, and only some cards have one.
         images = dali.fn.decoders.image(
-            encoded, device=device, output_type=dali.types.RGB, jpeg_fancy_upsampling=True, affine=False
+            encoded,
+            device=device,
+            output_type=dali.types.RGB,
+            jpeg_fancy_upsampling=True,
+            affine=False,
+            hw_decoder_load=0,
         )
         pipeline.set_outputs(
             dali.fn.resize(images, size=[size, size], interp_type=dali.types.INTERP_LINEAR, antialias=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self
 
@@ -80,6 +80,9 @@ class Step(Protocol):
     def loss(self, batch: Batch) -> Tensor:
         """The loss of the batch, or of a part of it, at the present weights and with the run's other methods."""
 
+    def scaled(self, loss: Tensor) -> Tensor:
+        """The loss times a factor that keeps float16's gradients from vanishing, and that `update` takes out again."""
+
     def update(self) -> None:
         """Averages the gradients over the ranks, clips them, takes the optimiser's step, and clears them."""
 
@@ -141,6 +144,8 @@ class Method:
     disturbs_batch_norm: ClassVar[bool] = False  # The statistics for evaluation are taken anew, without the method.
     runs_on_stored_features: ClassVar[bool] = False  # A probe can have it, though none of the step's hooks runs there.
     runs_in_cuda_graph: ClassVar[bool] = False  # Within the passes, it makes no choice and keeps no state on the host.
+    scales_its_loss: ClassVar[bool] = False  # `take_step` differentiates `step.scaled(loss)`, so float16 is safe.
+    _add_logged_value: Callable[[str, str, Tensor | float], None] | None = None  # The trainer sets it.
 
     class Options(Frozen):
         """Fields with a default and a description, which `--set NAME.FIELD=VALUE` changes.
@@ -154,7 +159,7 @@ class Method:
     def __init_subclass__(cls) -> None:
         """A claim of support covers the hooks of the class that made it, so a class with other hooks makes its own."""
         if any(inspect.isfunction(getattr(Method, name, None)) for name in vars(cls) if not name.startswith("_")):
-            for claim in {"runs_on_stored_features", "runs_in_cuda_graph"} - vars(cls).keys():
+            for claim in {"runs_on_stored_features", "runs_in_cuda_graph", "scales_its_loss"} - vars(cls).keys():
                 setattr(cls, claim, False)
 
     @classmethod
@@ -174,6 +179,11 @@ class Method:
     @classmethod
     def overrides(cls, hook: str) -> bool:
         return getattr(cls, hook) is not getattr(Method, hook)
+
+    def log(self, name: str, value: Tensor | float) -> None:
+        """Records one number, from any hook of a step. The metrics get its mean between validations, as METHOD.NAME."""
+        if self._add_logged_value:
+            self._add_logged_value(self.name, name, value)
 
     def attach(self, network: Network) -> None:
         """Changes the network, for training and whenever the run is opened. See `Network.after_stage`."""
@@ -210,7 +220,7 @@ class Method:
         return functional.cross_entropy(output.logits, batch.labels)
 
     def penalty(self, batch: Batch, output: Output) -> Tensor | float:
-        """One number, which is added to the loss."""
+        """One number, which is added to the loss, and logged as METHOD.penalty."""
         return 0.0
 
     def rate_factor(self) -> float:

@@ -1,16 +1,18 @@
 from __future__ import annotations
 
-import math
 from typing import TYPE_CHECKING
 
+import numpy as np
 from pydantic import Field
 
 from ..spec.base import Frozen
 from .base import Method
 
 if TYPE_CHECKING:
-    import numpy as np
+    import torch
     from torch import Tensor
+
+    from fdg_kernels.definitions import Floats
 
     from ..spec.settings import Settings
     from .base import Choices
@@ -41,14 +43,35 @@ class Camera(Method):
         }
 
     def change_images(self, images: Tensor, choices: Choices) -> Tensor:
-        import torch
-        from torch.nn import functional
+        from fdg_kernels.torch_ops import parts_at_once, upload
 
-        gains, gammas = (torch.from_numpy(choices[name]).float().to(images.device) for name in ("gain", "gamma"))
-        for image, gain, gamma, detail in zip(images, gains, gammas, choices["detail"], strict=True):
-            planes, sides = image.permute(2, 0, 1)[None].float() / 255, image.shape[:2]
-            coarse_sides = [math.ceil(side * detail) for side in sides]
-            planes = functional.interpolate(planes, coarse_sides, mode="area")
-            planes = (gain[:, None, None] * planes ** gamma[:, None, None]).clamp_(max=1)
-            image.copy_((255 * functional.interpolate(planes, sides, mode="bilinear")[0]).round_().permute(1, 2, 0))
+        curves = np.stack([choices["gain"], choices["gamma"]]).astype(np.float32)
+        gains, gammas = upload(curves, images.device)[..., None, None]
+        side = images.shape[1]  # Stored images are square.
+        for part in parts_at_once(images):
+            planes = images[part].permute(0, 3, 1, 2).float().contiguous() / 255
+            coarse_sides = np.ceil(side * choices["detail"][part])
+            if loses_detail := (coarse_sides < side).any():
+                shrink, enlarge = _resampling(side, coarse_sides, images.device)
+                planes = shrink @ planes @ shrink.mT
+            planes = (gains[part] * planes ** gammas[part]).clamp_(max=1)
+            if loses_detail:
+                planes = enlarge @ planes @ enlarge.mT
+            images[part] = (255 * planes).round_().permute(0, 2, 3, 1)
         return images
+
+
+def _resampling(side: int, coarse_sides: Floats, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Each image's matrices for one axis: to its coarse side by means over areas, and back by linear interpolation.
+
+    Zeros pad them to the longest coarse side, so that one product serves images that shrink unequally.
+    """
+    import torch
+
+    from fdg_kernels.torch_ops import upload
+
+    coarse = upload(coarse_sides.astype(np.float32), device)[:, None, None, None]
+    cells, pixels = torch.arange(int(coarse_sides.max()), device=device)[:, None], torch.arange(side, device=device)
+    starts, ends = (cells * side / coarse).floor(), ((cells + 1) * side / coarse).ceil()
+    centres = ((pixels + 0.5) * coarse / side - 0.5).clamp(min=0).minimum(coarse - 1)
+    return ((starts <= pixels) & (pixels < ends)) / (ends - starts), (1 - (centres - cells).abs()).relu().mT

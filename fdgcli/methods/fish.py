@@ -18,7 +18,7 @@ class Fish(Method):
     """Fish (Shi et al., 2022): step on each source in turn, then keep a share of the way, which aligns gradients."""
 
     name = "fish"
-    needs_every_domain = True
+    needs_every_domain = scales_its_loss = True
 
     class Options(Frozen):
         meta_lr: Annotated[PositiveShare, Choice((0.05, 0.1, 0.5))] = Field(
@@ -38,7 +38,7 @@ class Fish(Method):
         per_domain, losses = len(batch.labels) // len(batch.views) // self._domain_count, []
         for domain in range(self._domain_count):
             loss = step.loss(batch.part(slice(domain * per_domain, (domain + 1) * per_domain)))
-            loss.backward()
+            step.scaled(loss).backward()
             step.update()
             losses.append(loss.detach())
         for weight, start in zip(weights, before, strict=True):

@@ -31,5 +31,5 @@ class OtherSite(View):
         return moves | Camera(self.options).draw(rng, count, ranks, settings)
 
     def compute(self, originals: Tensor, choices: Choices) -> Tensor:
-        moved = TurnZoom(self.options).change_images(originals.clone(), choices)
+        moved = TurnZoom(self.options).change_images(originals, choices)
         return Camera(self.options).change_images(moved, choices)

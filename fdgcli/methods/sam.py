@@ -21,6 +21,7 @@ class Sam(Method):
     """SAM (Foret et al., 2021): take the gradient at the worst weights nearby, which favours flat minima."""
 
     name = "sam"
+    scales_its_loss = True
 
     class Options(Frozen):
         rho: Annotated[NonNegativeFloat, LogUniform(0.01, 0.1)] = Field(
@@ -38,13 +39,14 @@ class Sam(Method):
         # Both passes make the same random draws, so that they see one loss.
         with torch.random.fork_rng([batch.inputs.device] if batch.inputs.is_cuda else []):
             loss = step.loss(batch)
-        gradients = torch.autograd.grad(loss, step.parameters, materialize_grads=True)
-        distance = self.options.rho / (torch.stack([gradient.norm() for gradient in gradients]).norm() + 1e-12)
+        gradients = torch.autograd.grad(step.scaled(loss), step.parameters, materialize_grads=True)
+        length = torch.nn.utils.get_total_norm(gradients)
         weights = [parameter.detach() for parameter in step.parameters]
         before = [weight.clone() for weight in weights]
-        for weight, gradient in zip(weights, gradients, strict=True):
-            weight += distance * gradient
+        # Where float16 overflows, the weights stay. The second pass then overflows too, and the step is skipped.
+        shifts = torch._foreach_mul(gradients, self.options.rho / (length + 1e-12))
+        torch._foreach_add_(weights, [shift.nan_to_num_(0) for shift in shifts])
         with momentum_of(self._network, 0.0):  # The running statistics are those of the real weights.
-            step.loss(batch).backward()
+            step.scaled(step.loss(batch)).backward()
         torch._foreach_copy_(weights, before)
         return loss

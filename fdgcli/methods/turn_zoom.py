@@ -2,13 +2,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+import numpy as np
 from pydantic import Field
 
 from ..spec.base import Frozen
 from .base import Method
 
 if TYPE_CHECKING:
-    import numpy as np
     from torch import Tensor
 
     from ..spec.settings import Settings
@@ -36,15 +36,9 @@ class TurnZoom(Method):
         }
 
     def change_images(self, images: Tensor, choices: Choices) -> Tensor:
-        import torch
-        from torch.nn import functional
+        from fdg_kernels.torch_ops import warp
 
-        angles, zooms = torch.from_numpy(choices["degrees"]).deg2rad(), torch.from_numpy(choices["zoom"])
-        cos, sin, zero = angles.cos() / zooms, angles.sin() / zooms, torch.zeros_like(zooms)
-        to_source = torch.stack([cos, -sin, zero, sin, cos, zero], dim=1).view(-1, 2, 3).float().to(images.device)
-        for image, matrix in zip(images, to_source, strict=True):  # One image in float32 fits the processor's cache.
-            planes = image.permute(2, 0, 1)[None].float()
-            grid = functional.affine_grid(matrix[None], list(planes.shape), align_corners=False)
-            moved = functional.grid_sample(planes, grid, padding_mode="reflection", align_corners=False)
-            image.copy_(moved[0].round_().permute(1, 2, 0))
-        return images
+        angles = np.radians(choices["degrees"])
+        cos, sin, zero = np.cos(angles), np.sin(angles), np.zeros_like(angles)
+        to_source = (np.array([[cos, -sin, zero], [sin, cos, zero]]) / choices["zoom"]).transpose(2, 0, 1)
+        return warp(images, to_source, "bilinear", "reflection")

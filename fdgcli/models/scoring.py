@@ -14,6 +14,7 @@ from fdg_kernels import tensors
 from fdg_kernels.definitions import Floats, Images, Ints
 from fdg_kernels.distortions import Distortions
 from fdg_kernels.layers import FastLayers
+from fdg_kernels.torch_ops import upload
 
 from ..data.splits import relabel
 from ..runtime.hardware import Hardware
@@ -99,7 +100,7 @@ class Predictions:
 def to_inputs(images: Images, size: int, device: torch.device) -> Tensor:
     """Stored images, resized with no crop and normalised."""
     distortions = Distortions.none(len(images), images.shape[1])
-    return tensors.network_inputs([(torch.from_numpy(images).to(device), distortions)], size)
+    return tensors.network_inputs([(upload(images, device), distortions)], size)
 
 
 def row_batches(rows: Ints, size: int = BATCH_SIZE) -> list[Ints]:
@@ -130,7 +131,8 @@ def predict(
     """With `hardware`, the ranks share the batches."""
     network.eval()
     batches = row_batches(rows)[hardware.rank :: hardware.ranks] if hardware else row_batches(rows)
-    parts = [infer(network, alter(inputs)).cpu().numpy() for inputs in input_batches(network, images, batches)]
+    on_device = [infer(network, alter(inputs)) for inputs in input_batches(network, images, batches)]
+    parts = [logits.float().cpu().numpy() for logits in on_device]
     if hardware:
         shares = hardware.gather(parts)
         parts = [shares[place % hardware.ranks][place // hardware.ranks] for place in range(sum(map(len, shares)))]

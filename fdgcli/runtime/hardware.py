@@ -119,7 +119,7 @@ def choose_device(name: str) -> torch.device:
         except RuntimeError as error:
             raise FdgError(
                 f"This build of torch cannot run on {device} ({str(error).splitlines()[0]}). "
-                "An older GPU needs a CUDA 12 build. Or use --device cpu."
+                "A V100 or an older GPU needs the build for CUDA 12.6. Or use --device cpu."
             ) from None
     return device
 

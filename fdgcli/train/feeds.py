@@ -2,6 +2,7 @@
 
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,6 +14,7 @@ from fdg_kernels.torch_ops import upload
 
 from ..data.shards import Shards
 from ..methods.view import ORIGINAL, View
+from ..models.scoring import row_batches
 from ..runtime.hardware import Hardware
 from ..runtime.overlap import map_ahead
 from .draws import Draws
@@ -23,7 +25,7 @@ Fetched = tuple[Draws, dict[str, Tensor]]
 _PREFETCH = 3
 # On a CPU, handing the GIL back and forth at each read costs more than reading a smaller image in line.
 _SMALLEST_PREFETCHED = 48
-_LOAD_ROWS = 512
+_LOAD_ROWS = 128
 # The rest of the free memory is for the network and its activations.
 _RESIDENT_SHARE = 0.4
 
@@ -50,12 +52,13 @@ class ResidentFeed:
     def __init__(self, shards: Shards, stored: Stored, rows: Ints, device: torch.device) -> None:
         self._rows, self._device = rows, device
         self._images: dict[str, Tensor] = {}
+        parts = row_batches(rows, _LOAD_ROWS)
         for view, arrays in stored.items():
             images = torch.empty(len(arrays), len(rows), *shards.shape(arrays[0]), dtype=torch.uint8, device=device)
             for pick, array in enumerate(arrays):
-                for start in range(0, len(rows), _LOAD_ROWS):
-                    part = slice(start, start + _LOAD_ROWS)
-                    images[pick, part] = torch.from_numpy(shards.read(rows[part], array))
+                read = map_ahead(partial(_read, shards, array, device), parts, _PREFETCH, threads=_PREFETCH)
+                for place, part in zip(images[pick].split(_LOAD_ROWS), read, strict=True):
+                    place.copy_(part, non_blocking=True)
             self._images[view] = images.flatten(0, 1)
 
     def __call__(self, steps: Iterable[Draws]) -> Generator[Fetched, None, None]:
@@ -99,17 +102,25 @@ class StreamingFeed:
     def _read(self, draws: Draws) -> Fetched:
         images = {}
         for view, arrays in self._stored.items():
-            images[view] = self._buffer(len(draws.rows), *self._shards.shape(arrays[0]))
+            images[view] = _buffer(self._device, len(draws.rows), *self._shards.shape(arrays[0]))
             for pick, array in enumerate(arrays):
                 places = np.flatnonzero(draws.picks(view) == pick)
                 self._shards.read_into(images[view].numpy(), places, draws.rows[places], array)
         for host_view in self._host_views:
             computed = host_view.compute(images[ORIGINAL], draws.choices[host_view.name])
-            images[host_view.name] = self._buffer(*computed.shape).copy_(computed)
+            images[host_view.name] = _buffer(self._device, *computed.shape).copy_(computed)
         return draws, images
 
-    def _buffer(self, *shape: int) -> Tensor:
-        if self._device.type != "cuda":
-            return torch.from_numpy(np.empty(shape, np.uint8))  # NumPy asks for huge pages.
-        # torch keeps a pool of pinned buffers, and reuses one only after its copy has ended.
-        return torch.empty(shape, dtype=torch.uint8, pin_memory=True)
+
+def _read(shards: Shards, array: str, device: torch.device, rows: Ints) -> Tensor:
+    images = _buffer(device, len(rows), *shards.shape(array))
+    shards.read_into(images.numpy(), np.arange(len(rows)), rows, array)
+    return images
+
+
+def _buffer(device: torch.device, *shape: int) -> Tensor:
+    """Host memory for images on their way to `device`."""
+    if device.type != "cuda":
+        return torch.from_numpy(np.empty(shape, np.uint8))  # NumPy asks for huge pages.
+    # torch keeps a pool of pinned buffers, and reuses one only after its copy has ended.
+    return torch.empty(shape, dtype=torch.uint8, pin_memory=True)

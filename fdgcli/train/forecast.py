@@ -5,11 +5,12 @@ import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
+from ..data.shards import Shards
 from ..data.splits import Split
 from ..methods.base import Training
 from ..models.backbones import blank_backbone
@@ -69,7 +70,14 @@ def expected_seconds(trainer: Trainer, settings: Settings, split: Split, costs: 
         fitting = max(fitting, 2 * len(split.sources) if is_by_domain else 2)
         batch_size = settings.batch_size if hardware.is_cuda else min(settings.batch_size, fitting)
         small = settings.model_copy(update={"image_size": size, "start_size": 0, "batch_size": batch_size})
-        batches = Batches(trainer.shards, split, small, methods, hardware, trainer.workspace)
+        batches = Batches(
+            trainer.shards,
+            _one_batch_of(split, trainer.shards, batch_size),
+            small,
+            methods,
+            hardware,
+            trainer.workspace,
+        )
         with closing(batches([0] * 1000)) as stream:
             seconds = _seconds_of(lambda: learner.step(next(stream), 0.0).item())
         return seconds / batches.sampler.batch_size / (1 + settings.view_count)
@@ -80,6 +88,13 @@ def expected_seconds(trainer: Trainer, settings: Settings, split: Split, costs: 
         to_score * (cost.stored + cost.scored) + float(to_train @ [cost.trained[size] for size in sizes])
         for cost in costs
     ]
+
+
+def _one_batch_of(split: Split, shards: Shards, batch_size: int) -> Split:
+    """With just enough training images of each source, so that the timing does not bring them all to a GPU."""
+    domains = shards.domains[split.train]
+    firsts = [split.train[domains == domain][:batch_size] for domain in np.unique(domains)]
+    return replace(split, train=np.sort(np.concatenate(firsts)))
 
 
 def _seconds_of(work: Callable[[], object]) -> float:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from itertools import compress
 from typing import Any
 
@@ -17,6 +18,7 @@ from ..models.second_order import TwiceDifferentiable
 from ..runtime.hardware import Hardware
 from ..spec.settings import Settings
 from .graph import GraphedPasses, require_capturable
+from .logged_values import LoggedValues, describe
 from .method_state import MethodState
 from .optimise import make_optimizer, restart, set_learning_rate
 
@@ -28,6 +30,9 @@ class Objective(nn.Module):
         super().__init__()
         self.network, self.method_state = network, MethodState(methods, hardware.device)
         self._loss = next((method for method in methods if method.overrides("loss")), Method()).loss
+        self.logged = LoggedValues(hardware.device)
+        for method in methods:
+            method._add_logged_value = self.logged.add
         self._penalisers = [method for method in methods if method.overrides("penalty")]
         self._last_map: Callable[[Tensor], Tensor] = network.last_map
         if hardware.compile:
@@ -40,8 +45,7 @@ class Objective(nn.Module):
         loss = _one_number(self._loss(batch, output), "A method's loss")
         for method in self._penalisers:
             penalty = method.penalty(batch, output)
-            if not (penalty.ndim == 0 if isinstance(penalty, Tensor) else isinstance(penalty, float | int)):
-                raise FdgError(f"The penalty of '{method.name}' must be one number, not {_describe(penalty)}.")
+            self.logged.add(method.name, "penalty", penalty)
             loss = loss + penalty
         return loss
 
@@ -61,9 +65,11 @@ class Learner:
         """The network is on its device, and the methods are set up."""
         self.network, self.methods = network, methods
         self._owner = next((method for method in methods if method.overrides("take_step")), None)
-        self._hardware, self._clip_norm = hardware, settings.clip_norm
+        if hardware.precision == "float16" and self._owner and not self._owner.scales_its_loss:
+            hardware = replace(hardware, precision="float32")
+        self.hardware, self._clip_norm, self._has_plugins = hardware, settings.clip_norm, bool(settings.plugins)
         self._objective = Objective(network, methods, settings, hardware)
-        self.method_state = self._objective.method_state
+        self.method_state, self.logged = self._objective.method_state, self._objective.logged
         self.parameters = [parameter for parameter in self._objective.parameters() if parameter.requires_grad]
         of_methods = self.method_state.rate_factors()
         self.optimizer = make_optimizer(network, of_methods, settings)
@@ -84,6 +90,7 @@ class Learner:
             self._graph = GraphedPasses(self._objective)
 
     def step(self, batch: Batch, lr: float) -> Tensor:
+        self.logged.is_open = True
         set_learning_rate(self.optimizer, lr)
         if any(method.restarts_optimiser(batch.step) for method in self.methods):
             restart(self.optimizer)
@@ -97,8 +104,9 @@ class Learner:
         with torch.no_grad():
             for method in self.methods:
                 method.after_step(batch)
-            if self._hardware.ranks > 1:
-                self._hardware.broadcast_from_rank_0(self.method_state.tensors())
+            if self.hardware.ranks > 1:
+                self.hardware.broadcast_from_rank_0(self.method_state.tensors())
+        self.logged.is_open = False
         return loss.detach()
 
     def loss(self, batch: Batch) -> Tensor:
@@ -110,13 +118,18 @@ class Learner:
             )
         return self._forward(self._changed(batch))
 
+    def scaled(self, loss: Tensor) -> Tensor:
+        return self.scaler.scale(loss)
+
     def update(self) -> None:
         if self._owner:  # A fused optimiser misreads a gradient that is laid out otherwise than its parameter.
             for parameter in self.parameters:
                 if parameter.grad is not None and parameter.grad.stride() != parameter.stride():
                     parameter.grad = torch.empty_like(parameter).copy_(parameter.grad)
-        if self._owner and self._hardware.ranks > 1:
-            _average_gradients(self.parameters, self._hardware.ranks)
+        if self._owner and self.hardware.ranks > 1:
+            _average_gradients(self.parameters, self.hardware.ranks, ranks_may_differ=self._has_plugins)
+        if all(parameter.grad is None for parameter in self.parameters):  # The owner has taken its last step itself.
+            return
         if self._clip_norm:
             self.scaler.unscale_(self.optimizer)
             nn.utils.clip_grad_norm_(self.parameters, self._clip_norm)
@@ -130,13 +143,13 @@ class Learner:
         return batch
 
     def _forward(self, batch: Batch) -> Tensor:
-        with self._hardware.fast_arithmetic(), self._arithmetic_mode():
+        with self.hardware.fast_arithmetic(), self._arithmetic_mode():
             loss: Tensor = self._synchronised(batch)
         return loss
 
     def _backward(self, batch: Batch) -> Tensor:
         loss = self._forward(batch)
-        self.scaler.scale(loss).backward()
+        self.scaled(loss).backward()
         return loss.detach()
 
     def state_dict(self) -> dict[str, Any]:
@@ -149,11 +162,13 @@ class Learner:
             self.scaler.load_state_dict(state["scaler"])
 
 
-def _average_gradients(parameters: Sequence[nn.Parameter], ranks: int) -> None:
-    """A parameter keeps no gradient only if no rank gave it one."""
-    in_use = torch.tensor([parameter.grad is not None for parameter in parameters], device=parameters[0].device).int()
-    distributed.all_reduce(in_use)
-    for parameter in compress(parameters, in_use.tolist()):
+def _average_gradients(parameters: Sequence[nn.Parameter], ranks: int, ranks_may_differ: bool) -> None:
+    """A parameter keeps no gradient only if no rank gave it one. Asking the other ranks waits for the device."""
+    in_use = [parameter.grad is not None for parameter in parameters]
+    if ranks_may_differ:
+        distributed.all_reduce(users := torch.tensor(in_use, device=parameters[0].device).int())
+        in_use = users.tolist()
+    for parameter in compress(parameters, in_use):
         total = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
         distributed.all_reduce(total := total.contiguous())
         parameter.grad = torch.empty_like(parameter).copy_(total / ranks)
@@ -161,9 +176,5 @@ def _average_gradients(parameters: Sequence[nn.Parameter], ranks: int) -> None:
 
 def _one_number(loss: object, what: str) -> Tensor:
     if not isinstance(loss, Tensor) or loss.ndim:
-        raise FdgError(f"{what} must be a tensor of one number, not {_describe(loss)}.")
+        raise FdgError(f"{what} must be a tensor of one number, not {describe(loss)}.")
     return loss
-
-
-def _describe(value: object) -> str:
-    return f"a tensor of shape {tuple(value.shape)}" if isinstance(value, Tensor) else repr(value)

@@ -70,7 +70,9 @@ class Loop:
                 validates = history.step % interval == 0 or history.step == history.total_steps
                 if not validates and history.step % read_every:
                     continue
-                history.loss_sum += sum(self.hardware.gather(unread_loss.item())) / self.hardware.ranks
+                for loss, logged in self.hardware.gather((unread_loss.item(), self.learner.logged.take())):
+                    history.loss_sum += loss / self.hardware.ranks
+                    history.add_logged(logged)
                 unread_loss.zero_()
                 _require_finite(history.loss_sum, history.step)
                 if validates:
@@ -158,8 +160,10 @@ class Loop:
                 "val_loss": loss,
                 "val_accuracy": accuracy,
             }
+            # JSON has no infinity and no NaN.
+            | {name: total / count for name, (total, count) in history.logged.items() if math.isfinite(total)}
         )
-        history.loss_sum = 0.0
+        history.loss_sum, history.logged = 0.0, {}
         self.recorder.write_metrics(history)
         network.train()
 

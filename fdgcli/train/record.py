@@ -17,6 +17,7 @@ from ..files import write_bytes, write_text
 from ..models.checkpoints import require_intact
 from ..spec.migrations import migrate_checkpoint
 from ..spec.runs import RUN_FORMAT, RunFolder
+from .logged_values import Totals
 
 log = logging.getLogger(__name__)
 
@@ -31,9 +32,15 @@ class History:
     step: int = 0
     total_steps: int = 0
     loss_sum: float = 0.0  # since the last validation
+    logged: Totals = field(default_factory=dict)  # by the methods, since the last validation
     seconds: float = 0.0
     metrics: list[dict[str, float]] = field(default_factory=list)
     precisions: list[str] = field(default_factory=list)  # in the order of their use
+
+    def add_logged(self, more: Totals) -> None:
+        for name, (total, count) in more.items():
+            total_before, count_before = self.logged.get(name, (0, 0))
+            self.logged[name] = [total_before + total, count_before + count]
 
     @property
     def status(self) -> str:
@@ -104,7 +111,7 @@ class Recorder:
         if self._writes:
             write_text(self._folder.metrics_file, "".join(json.dumps(line) + "\n" for line in history.metrics))
         if self._board:
-            for name in ("train_loss", "val_loss", "val_accuracy", "lr"):
+            for name in history.metrics[-1].keys() - {"step", "epoch"}:
                 self._board.add_scalar(name, history.metrics[-1][name], history.step)
             self._board.flush()
 

@@ -8,15 +8,21 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional
 
 from .definitions import GREY_WEIGHTS, IMAGENET_MEAN, IMAGENET_STD, MID_GREY, Floats, blur_matrix, thin_form
 from .distortions import CONTRAST, HUE, SATURATION, Distortions
 
 
 def upload(values: NDArray[Any], device: torch.device) -> Tensor:
-    """Copies a small array to the device. From pageable memory, the copy would wait for queued work."""
-    tensor = torch.from_numpy(np.array(values))
+    """Brings an array to the device. From pageable memory, the copy would wait for queued work."""
+    tensor = torch.from_numpy(np.require(values, requirements=["C_CONTIGUOUS", "WRITEABLE"]))
     return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+
+
+def parts_at_once(images: Tensor) -> list[slice]:
+    """A GPU takes a batch whole. A CPU is faster on one image at a time, which fits its cache in float32."""
+    return [slice(place, place + 1) for place in range(len(images))] if images.is_cpu else [slice(None)]
 
 
 def without_autocast(like: Tensor) -> AbstractContextManager[object]:
@@ -69,6 +75,17 @@ def gaussian_highpass(images: Tensor, kernel_size: int) -> Tensor:
     grey = _grey(_planes(images))
     with without_autocast(images):
         return _to_uint8((grey - down @ grey @ across.T).abs_())
+
+
+def warp(images: Tensor, to_source: NDArray[Any], interpolation: str, padding: str) -> Tensor:
+    """Resamples each image by its own affine map, (N, 2, 3) on coordinates from -1 to 1, as `grid_sample` does."""
+    matrices, out = upload(to_source.astype(np.float32), images.device), torch.empty_like(images)
+    for part in parts_at_once(images):
+        planes = images[part].permute(0, 3, 1, 2).float()
+        grid = functional.affine_grid(matrices[part], list(planes.shape), align_corners=False)
+        moved = functional.grid_sample(planes, grid, interpolation, padding, align_corners=False)
+        out[part] = moved.round_().permute(0, 2, 3, 1)
+    return out
 
 
 def network_inputs(images: Tensor, distortions: Distortions, out: Tensor) -> None:

@@ -247,6 +247,15 @@ def test_the_mixed_graph_serializes():
     assert b"mixed" in graph and b"jpeg_fancy_upsampling" in graph and b"Resize" in graph
 
 
+def test_no_share_of_a_batch_goes_to_a_cards_jpeg_engine(monkeypatch):
+    dali = pytest.importorskip("nvidia.dali")
+    from fdgcli.augment.dali import build_pipeline
+
+    monkeypatch.setattr(dali.fn.decoders, "image", decode := MagicMock(wraps=dali.fn.decoders.image))
+    build_pipeline(224, 2, "mixed", None)
+    assert decode.call_args.kwargs["hw_decoder_load"] == 0
+
+
 def test_dali_keeps_the_order_through_a_short_last_batch(shapes, monkeypatch):
     pytest.importorskip("nvidia.dali")
     monkeypatch.setattr("fdgcli.augment.dali._MOST_IMAGES", 16)

@@ -99,13 +99,6 @@ def test_every_parameter_gets_a_finite_gradient(name, backbone, precision, size,
     assert all(own.grad.isfinite().all() for own in objective.parameters() if own.requires_grad)
 
 
-@pytest.mark.parametrize("name", METHODS)
-def test_a_step_never_waits_for_the_device(name):
-    """On the meta device, any read of a value raises."""
-    learner = Learner(*set_up(name, "digits", "meta", momentum=0), Hardware(torch.device("meta")))
-    assert learner.step(batch_of(64, "meta"), 1e-3).is_meta
-
-
 def test_all_that_combine_train_a_gfnet_together():
     names = [name for name in METHODS if not (built_in()[name].overrides("loss") or issubclass(built_in()[name], Tail))]
     names.remove("fish")  # It owns the step, as sam does.

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from fdgcli.runtime.progress import no_progress
-from fdgcli.train import forecast
+from fdgcli.train import batches, forecast
 from fdgcli.train.draws import Sampler
 from fdgcli.train.stages import cost_of
 
@@ -53,3 +53,11 @@ def test_the_real_steps_correct_the_estimate_and_allow_for_growing_inputs(monkey
             clock[0] += 1
             update(step, 14_400)
     assert caplog.messages == ["Expected time: about 20 hours for 2 runs."] * speaks
+
+
+def test_timing_feeds_one_batch_of_each_source_and_not_all_the_images(fdg, prepared, monkeypatch):
+    fed, choose = [], batches.choose_feed
+    monkeypatch.setattr(batches, "choose_feed", lambda *given: fed.append(len(given[2])) or choose(*given))
+    monkeypatch.setattr(forecast, "_PIXELS_WORTH_TIMING", 0)
+    fdg.train("--set", "steps=2")
+    assert fed == [2 * 8, 2 * 27]

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import Counter
-from dataclasses import replace
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor
@@ -36,9 +36,6 @@ class Tune(Stage):
         if work.settings.check_distortions:
             _drop_doubtful_distortions(work)
         settings, hardware, network, batches = work.settings, work.hardware, work.network, work.batches
-        if hardware.precision == "float16" and any(method.overrides("take_step") for method in work.methods):
-            log.warning("A method that owns its step cannot scale its loss for float16, so this run is in float32.")
-            hardware = replace(hardware, precision="float32")
         if settings.frozen_stages:
             freeze_stages(network, settings.frozen_stages)
         total_steps, size = batches.sampler.total_steps, work.shards.manifest.size
@@ -47,10 +44,19 @@ class Tune(Stage):
         if settings.blend:
             work.weights_before_tuning = [parameter.detach().clone() for parameter in network.parameters()]
         learner = Learner(network, work.methods, settings, hardware)
+        if learner.hardware.precision != hardware.precision:
+            log.warning("The method that owns the step does not declare scales_its_loss, so this run is in float32.")
+        # A GPU is several times slower in float32, so it validates as it trains. The run's scores are taken anew.
+        is_approximate = hardware.is_cuda and learner.hardware.precision != "float32"
+
+        def validate() -> tuple[float, float]:
+            with learner.hardware.fast_arithmetic() if is_approximate else nullcontext():
+                return work.validate()
+
         with work.progress(work.label, "steps") as update:
-            loop = Loop(settings, hardware, learner, batches, work.validate, work.recorder, update)
+            loop = Loop(settings, learner.hardware, learner, batches, validate, work.recorder, update)
             work.history, work.selected = loop.run()
-        if not work.selected.is_last_validated:
+        if is_approximate or not work.selected.is_last_validated:
             work.last_validation = None
 
 
