@@ -6,15 +6,17 @@ import inspect
 import sys
 import sysconfig
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from importlib.machinery import PathFinder
+from importlib.metadata import Distribution
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 
 from ..spec.base import Frozen
 
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
-_NO_BEHAVIOUR = ("__firstlineno__", "runs_on_stored_features", "runs_in_cuda_graph")  # among a class's members
+# Among a class's members.
+_NO_BEHAVIOUR = ("__firstlineno__", "runs_on_stored_features", "runs_in_cuda_graph", "scales_its_loss")
 _OUR_PACKAGES = ("fdgcli", "fdg_kernels")
 
 
@@ -48,7 +50,20 @@ def is_users(module_name: str, file: str | Path | None) -> bool:
     """Whether a module is the user's own code, and no library's."""
     if not file or module_name.partition(".")[0] in _OUR_PACKAGES:
         return False
-    return _LIBRARY_FOLDERS.isdisjoint(Path(file).parts) and not Path(file).is_relative_to(sysconfig.get_path("stdlib"))
+    return not _is_installed(Path(file))
+
+
+@cache
+def _is_installed(file: Path) -> bool:
+    """`pip install --target` puts a library in any folder, beside a record of its files."""
+    if not _LIBRARY_FOLDERS.isdisjoint(file.parts) or file.is_relative_to(sysconfig.get_path("stdlib")):
+        return True
+    return any(
+        Path(listed) == file.relative_to(folder)
+        for folder in file.parents
+        for record in folder.glob("*.dist-info")
+        for listed in Distribution.at(record).files or ()
+    )
 
 
 def _imports_of(tree: ast.Module, parent: str) -> Iterator[str]:

@@ -277,3 +277,18 @@ def test_the_hash_follows_what_a_plug_in_does(tmp_path, monkeypatch, given_as, f
     assert (hash_of(new if file == "SCALE" else "1") != before) == (changes or is_docstring_of_class)
     for name in ("mine", "helper", "deeper"):
         sys.modules.pop(name, None)
+
+
+@pytest.mark.parametrize("is_installed", [True, False])
+def test_a_library_outside_site_packages_is_no_part_of_the_hash(tmp_path, monkeypatch, is_installed):
+    """As `pip install --target` leaves it. Such a library's values may differ in each process."""
+    (record := tmp_path / "libraries" / "other-1.0.dist-info" / "RECORD").parent.mkdir(parents=True)
+    record.write_text("library.py,,\n" * is_installed + "other.py,,\n")
+    monkeypatch.syspath_prepend(tmp_path / "libraries")
+    monkeypatch.delitem(sys.modules, "library", raising=False)
+    Path("mine.py").write_text(HEADER + "class Mine(Method):\n name = 'mine'\n def notes(self, _): import library")
+    hashes = set()
+    for value in (1, 2):
+        Path("libraries/library.py").write_text(f"VALUE = {value}")
+        hashes.add(Registry(["mine.py"]).plugin("mine").hash)
+    assert len(hashes) == (1 if is_installed else 2)
