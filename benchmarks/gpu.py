@@ -8,7 +8,7 @@ from types import ModuleType
 import numpy as np
 import torch
 
-from fdg_kernels import LEVELS, highpass, radius, tensors, torch_ops
+from fdg_kernels import LEVELS, highpass, tensors, torch_ops
 from fdg_kernels.distortions import Distortions
 from fdg_kernels.threads import available_cores
 from fdgcli import train_runs
@@ -24,19 +24,11 @@ from .training import batches_for, learner_for, plain_batch, settings_for
 def gpu_filters(options: Options) -> list[Outcome]:
     import cupy
 
-    from fdg_kernels import cuda
-
     hardware, (count, rounds) = Hardware.choose(options.gpu), (1, 1) if options.rehearses else (256, 20)
     images = crops(count)
     in_cupy, in_torch = cupy.asarray(images), torch.from_numpy(images).to(hardware.device)
     source, copy = in_torch.new_zeros(2, 5, *images.shape)
-    radii = tuple(radius(level, 224) for level in LEVELS)
-    entrants = {
-        "fdg": partial(highpass, in_cupy, LEVELS),
-        "fft": partial(cuda.highpass, in_cupy, radii, cuda.fft_form),
-        "thin": partial(cuda.highpass, in_cupy, radii, cuda.thin_matrix_form),
-        "copy": partial(copy.copy_, source),
-    }
+    entrants = {"fdg": partial(highpass, in_cupy, LEVELS), "copy": partial(copy.copy_, source)}
     sizes = (16, 64, 256)
     entrants |= {f"torch {n}": lambda n=n: [torch_highpass(part) for part in in_torch.split(n)] for n in sizes}
     times = {name: seconds / count for name, seconds in race(_waited(entrants), rounds).items()}
@@ -45,7 +37,6 @@ def gpu_filters(options: Options) -> list[Outcome]:
     card = hardware.describe()
     return [
         speedup(f"Five levels on {card}", times["fdg"], "torch.fft", min(times[f"torch {n}"] for n in sizes), 3),
-        speedup("Its thin-matrix form", times["thin"], "its cuFFT form", times["fft"], None),
         Outcome(
             "Its share of copy bandwidth", f"{6 * images[0].size / times['fdg'] / 1e9:.0f} GB/s", "a copy", share, None
         ),
@@ -108,26 +99,16 @@ def gpu_epoch(options: Options) -> list[Outcome]:
 
 
 def gpu_paper_run(options: Options) -> list[Outcome]:
-    """The paper's 50 epochs, from stored shards to the score, plain and then as a CUDA graph."""
+    """The paper's 50 epochs, from stored shards to the score. Random weights take as long as pretrained ones."""
     workspace, source = options.scratch / "paper", pacs_share(options, 100 if options.rehearses else PACS_IMAGES)
     prepare(Workspace(workspace), source, engine="auto")
     choices = {"backbone": "test_resnet", "epochs": 1} if options.rehearses else {}
-    outcomes = []
-    for seed, as_graph in enumerate([False] if options.rehearses else [False, True]):
-        start = time.perf_counter()
-        train_runs(
-            target="sketch",
-            pretrained=False,
-            seed=seed,
-            device=options.gpu,
-            cuda_graph=as_graph,
-            workspace=workspace,
-            **choices,
-        )
-        seconds, case = time.perf_counter() - start, "The paper's run on sketch" + ", --cuda-graph" * as_graph
-        outcomes.append(Outcome(case, f"{seconds:.1f} s", "60 s", seconds / 60, 1, at_most=True))
-        print(f"{case}: {seconds:.1f} s", flush=True)  # This stands if the next one fails.
-    return outcomes
+    start = time.perf_counter()
+    train_runs(
+        target="sketch", pretrained=False, batch_norm="frozen", device=options.gpu, workspace=workspace, **choices
+    )
+    seconds = time.perf_counter() - start
+    return [Outcome("The paper's run on sketch", f"{seconds:.1f} s", "60 s", seconds / 60, 1, at_most=True)]
 
 
 def _waited(entrants: dict[str, Callable]) -> dict[str, Callable]:

@@ -22,23 +22,11 @@ KERNEL to_planes(int count, const byte* images, float* planes, int area) {
     for (int channel = 0; channel < 3; ++channel) planes[first + channel * area] = images[3 * i + channel];
 }
 
-// One thread for each pixel. The high-pass takes the magnitude; spectrum scaling clips at zero.
-KERNEL to_images(int count, const float* planes, byte* images, int area, int magnitude) {
+// One thread for each pixel.
+KERNEL to_images(int count, const float* planes, byte* images, int area) {
     THREAD_OF(count);
     const int first = i / area * 3 * area + i % area;
-    for (int channel = 0; channel < 3; ++channel) {
-        const float value = planes[first + channel * area];
-        images[3 * i + channel] = to_byte(magnitude ? fabsf(value) : value);
-    }
-}
-
-// One thread for each frequency. Frequencies whose squared distance is below `least_kept` are zeroed.
-KERNEL remove_disc(int count, const float2* spectra, float2* out, int height, int width, int least_kept) {
-    THREAD_OF(count);
-    const int columns = width / 2 + 1, v = i % columns, row = i / columns % height;
-    const int u = 2 * row > height ? height - row : row;
-    const float gain = u * u + v * v < least_kept ? 0.0f : 1.0f / (height * width);
-    out[i] = make_float2(gain * spectra[i].x, gain * spectra[i].y);
+    for (int channel = 0; channel < 3; ++channel) images[3 * i + channel] = to_byte(planes[first + channel * area]);
 }
 
 // One thread for each byte of THIN_ROWS rows. `lines` is (N * 3, stride, W): what the disc holds, along the

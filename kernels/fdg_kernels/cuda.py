@@ -4,8 +4,7 @@ CuPy caches one cuFFT plan for each shape. Batches are padded to a few sizes, so
 """
 
 import math
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,6 @@ from scipy.fft import next_fast_len
 from .definitions import Floats, gaussian_taps, reflected, thin_form
 
 DeviceArray = Any
-Form = Callable[[DeviceArray, tuple[float, ...], DeviceArray], None]
 
 SOURCE = Path(__file__).with_suffix(".cu")
 _INPUTS_SOURCE = SOURCE.with_name("inputs.cu")
@@ -28,15 +26,13 @@ _THIN_ROWS = 4
 _BATCH_STEP, _MOST_IMAGES = 16, 64
 # Float planes, two spectra, the inverse's output, and cuFFT's work areas.
 _BYTES_PER_PIXEL = 3 * 4 * 8
-# The two forms can differ by a grey level, so a near tie must not choose by chance.
-_CLEAR_WIN = 0.8
 
 
-def highpass(images: DeviceArray, radii: tuple[float, ...], form: Form | None = None) -> DeviceArray:
+def highpass(images: DeviceArray, radii: tuple[float, ...]) -> DeviceArray:
     images = cupy.ascontiguousarray(images)
     out = cupy.empty((len(radii), *images.shape), np.uint8)
     for part in _parts(*images.shape[:3]):
-        (form or faster_form(*images.shape[1:3], radii))(images[part], radii, out[:, part])
+        _subtract_low_frequencies(images[part], radii, out[:, part])
     return out
 
 
@@ -51,7 +47,7 @@ def scale_spectrum(images: DeviceArray, alpha: Floats, beta: Floats) -> DeviceAr
         scaled = cupy.zeros(spectra.shape, np.complex64)
         used = 3 * len(out[part]) * spectra[0].size
         launch("scale_polar", used, spectra, scaled, alphas[part], betas[part], keeps_all, 0, height, width)
-        launch("to_images", out[part].size // 3, _inverse(scaled, height, width), out[part], height * width, 0)
+        launch("to_images", out[part].size // 3, _inverse(scaled, height, width), out[part], height * width)
     return out
 
 
@@ -79,17 +75,7 @@ def gaussian_highpass(images: DeviceArray, kernel_size: int) -> DeviceArray:
     return out
 
 
-def fft_form(images: DeviceArray, radii: tuple[float, ...], out: DeviceArray) -> None:
-    """One forward transform, and an inverse for each level."""
-    count, height, width, _ = images.shape
-    spectra = fft.rfft2(_planes(images))
-    kept = cupy.empty(spectra.shape, np.complex64)
-    for level, radius in enumerate(radii):
-        launch("remove_disc", spectra.size, spectra, kept, height, width, math.ceil(radius**2))
-        launch("to_images", count * height * width, _inverse(kept, height, width), out[level], height * width, 1)
-
-
-def thin_matrix_form(images: DeviceArray, radii: tuple[float, ...], out: DeviceArray) -> None:
+def _subtract_low_frequencies(images: DeviceArray, radii: tuple[float, ...], out: DeviceArray) -> None:
     """Projects on the few sines and cosines that the largest disc holds, and subtracts."""
     count, height, width, _ = images.shape
     vertical, horizontal, masks, depths = _thin_form(height, width, radii, _device())
@@ -101,23 +87,6 @@ def thin_matrix_form(images: DeviceArray, radii: tuple[float, ...], out: DeviceA
         launch(
             "subtract_thin", threads, images, lines[level], vertical, out[level], height, width, len(vertical), depth
         )
-
-
-@cache
-def faster_form(height: int, width: int, radii: tuple[float, ...]) -> Form:
-    """Times both forms once, on this card and at this size."""
-    images = cupy.zeros((_batch_limit(height, width), height, width, 3), np.uint8)
-    out = cupy.empty((len(radii), *images.shape), np.uint8)
-
-    def seconds(form: Form) -> float:
-        cupy.cuda.get_current_stream().synchronize()
-        start = time.perf_counter()
-        form(images, radii, out)
-        cupy.cuda.get_current_stream().synchronize()
-        return time.perf_counter() - start
-
-    by_fft, by_matrix = (min(seconds(form) for _ in range(4)) for form in (fft_form, thin_matrix_form))
-    return fft_form if by_fft < _CLEAR_WIN * by_matrix else thin_matrix_form
 
 
 def _batch_limit(height: int, width: int) -> int:

@@ -49,7 +49,7 @@ def _scale(images: Tensor, alpha: Floats, beta: Floats, least_kept: Floats) -> T
     scaled = torch.empty_like(spectra)
     _launch("scale_polar", spectra.numel(), spectra, scaled, *factors, MID_GREY, height, width)
     planes = torch.fft.irfft2(scaled, (height, width), norm="forward").contiguous()
-    _launch("to_images", count * area, planes, out, area, 0)
+    _launch("to_images", count * area, planes, out, area)
     return out
 
 

@@ -57,7 +57,7 @@ def test_nvrtc_compiles_every_kernel(architecture):
     nvrtc.compileProgram(program, [f"--gpu-architecture={architecture}"])
     binary, names = nvrtc.getCUBIN(program), cupy_on_host.signatures(SOURCE)
     assert nvrtc.getProgramLog(program).strip("\0 \n") == ""
-    assert len(names) == 10 and all(f".text.{name}".encode() in binary for name in names)
+    assert len(names) == 9 and all(f".text.{name}".encode() in binary for name in names)
 
 
 @pytest.mark.parametrize("size", [(224, 224), (32, 32), (101, 45), (150, 3)])
@@ -67,8 +67,7 @@ def test_kernels_match_the_reference(cupy, size):
     for round_radius in (True, False):
         expected = reference.highpass(images, LEVELS, round_radius=round_radius)
         radii = tuple(radius(level, size[0], round_radius) for level in LEVELS)
-        for form in (cuda.fft_form, cuda.thin_matrix_form):
-            assert error(cuda.highpass(on_device, radii, form).get(), expected).max() <= 1
+        assert error(cuda.highpass(on_device, radii).get(), expected).max() <= 1
     found = fdg_kernels.highpass(on_device[::-1], [4])
     assert isinstance(found, cupy.ndarray) and error(found.get(), reference.highpass(images[::-1], [4])).max() <= 1
     for kernel_size in (7, 63):
@@ -125,7 +124,7 @@ def test_the_benchmarks_that_need_cupy_run_through(stand_in, monkeypatch, tmp_pa
     monkeypatch.setattr(tensors, "_fused", {})
     options = Options(tmp_path, None, rehearses=True)
     outcomes = gpu.gpu_filters(options) + gpu.gpu_inputs(options)
-    assert [outcome.goal for outcome in outcomes] == [3, None, None, 1.1] and stand_in.fft_shapes
+    assert [outcome.goal for outcome in outcomes] == [3, None, 1.1]
 
 
 def test_a_batch_is_cut_to_the_free_memory_and_padded_to_few_plans(stand_in):
