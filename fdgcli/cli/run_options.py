@@ -29,7 +29,11 @@ _OPTIONS = (
     device_option,
     precision_option,
     click.option("--compile", is_flag=True, help="Train with torch.compile."),
-    click.option("--cuda-graph", is_flag=True, help="Replay each step as a CUDA graph, after checking it."),
+    click.option(
+        "--cuda-graph/--no-cuda-graph",
+        default=None,
+        help="Replay each step as a CUDA graph.  [default: where it is safe]",
+    ),
     click.option("--stream", is_flag=True, help="Keep the stored images off the GPU, to leave it more memory."),
     click.option("--tensorboard", is_flag=True, help="Also log to TensorBoard, in each run's folder."),
 )

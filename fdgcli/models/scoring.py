@@ -23,6 +23,8 @@ from .network import Network
 
 BATCH_SIZE = 64
 
+Kept = dict[bytes, Tensor]  # batches of stored images, by their rows
+
 
 class LabelledImages(Protocol):
     class_names: tuple[str, ...]
@@ -97,19 +99,29 @@ class Predictions:
         return float(np.mean([*self.by_domain().values()]) if domains_weigh_equally else 100 * self.correct.mean())
 
 
-def to_inputs(images: Images, size: int, device: torch.device) -> Tensor:
+def to_inputs(images: Images | Tensor, size: int, device: torch.device) -> Tensor:
     """Stored images, resized with no crop and normalised."""
-    distortions = Distortions.none(len(images), images.shape[1])
-    return tensors.network_inputs([(upload(images, device), distortions)], size)
+    pixels = images if isinstance(images, Tensor) else upload(images, device)
+    return tensors.network_inputs([(pixels, Distortions.none(len(images), images.shape[1]))], size)
 
 
 def row_batches(rows: Ints, size: int = BATCH_SIZE) -> list[Ints]:
     return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
-def input_batches(network: Network, images: LabelledImages, batches: Sequence[Ints]) -> Iterator[Tensor]:
+def input_batches(
+    network: Network, images: LabelledImages, batches: Sequence[Ints], kept: Kept | None = None
+) -> Iterator[Tensor]:
+    """The batches in `kept` are on the device already, and the others are added to it."""
     device = next(network.parameters()).device
-    for pixels in map_ahead(images.read, batches, ahead=2):
+
+    def pixels_of(rows: Ints) -> Tensor:
+        known = {} if kept is None else kept
+        if rows.tobytes() not in known:
+            known[rows.tobytes()] = upload(images.read(rows), device)
+        return known[rows.tobytes()]
+
+    for pixels in map_ahead(pixels_of, batches, ahead=2):
         yield to_inputs(pixels, network.image_size, device)
 
 
@@ -127,11 +139,12 @@ def predict(
     rows: Ints,
     hardware: Hardware | None = None,
     alter: Callable[[Tensor], Tensor] = lambda inputs: inputs,
+    kept: Kept | None = None,
 ) -> Predictions:
     """With `hardware`, the ranks share the batches."""
     network.eval()
     batches = row_batches(rows)[hardware.rank :: hardware.ranks] if hardware else row_batches(rows)
-    on_device = [infer(network, alter(inputs)) for inputs in input_batches(network, images, batches)]
+    on_device = [infer(network, alter(inputs)) for inputs in input_batches(network, images, batches, kept)]
     parts = [logits.float().cpu().numpy() for logits in on_device]
     if hardware:
         shares = hardware.gather(parts)

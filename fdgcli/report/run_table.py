@@ -62,7 +62,7 @@ def run_table(
     device: str = "auto",
     precision: str = "auto",
     compile: bool = False,
-    cuda_graph: bool = False,
+    cuda_graph: bool | None = None,
     stream: bool = False,
     tensorboard: bool = False,
     workspace: PathLike | None = None,

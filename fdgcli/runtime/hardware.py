@@ -33,7 +33,7 @@ class Hardware:
     rank: int = 0
     ranks: int = 1
     runs_on_device: int = 1  # runs that use this device at once
-    cuda_graph: bool = False
+    cuda_graph: bool | None = None  # None leaves it to `train.graph.takes_graph`
 
     @classmethod
     def choose(
@@ -42,7 +42,7 @@ class Hardware:
         precision: str = "auto",
         compile: bool = False,
         streams: bool = False,
-        cuda_graph: bool = False,
+        cuda_graph: bool | None = None,
     ) -> "Hardware":
         if precision not in PRECISIONS:
             raise unknown("precision", precision, PRECISIONS)
@@ -66,7 +66,7 @@ class Hardware:
 
     @contextmanager
     def fast_arithmetic(self) -> Iterator[None]:
-        """For the forward passes of training. Scoring is in float32."""
+        """For the forward passes of training. A run's scores are taken in float32."""
         with ExitStack() as stack:
             if self.precision != "float32":
                 stack.enter_context(torch.autocast(self.device.type, getattr(torch, self.precision)))
@@ -79,7 +79,6 @@ class Hardware:
         threads.set_threads(torch.get_num_threads())
         if self.is_cuda:
             torch.cuda.set_device(self.device)
-            torch.backends.cudnn.benchmark = True
             torch.backends.cudnn.allow_tf32 = False  # Scores in float32 should agree with a CPU's.
             if obstacle := tensors.fuse(self.device):
                 log.warning("Batches are made with torch's slower operators, and not fdg's kernels (%s).", obstacle)

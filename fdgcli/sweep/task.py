@@ -30,7 +30,7 @@ class TrainOptions:
     tensorboard: bool = False
     weights_file: Path | None = None
     registry: Registry = field(default_factory=Registry)
-    cuda_graph: bool = False
+    cuda_graph: bool | None = None
 
 
 @dataclass(frozen=True)

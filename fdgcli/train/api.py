@@ -35,7 +35,7 @@ def train_runs(
     device: str = "auto",
     precision: str = "auto",
     compile: bool = False,
-    cuda_graph: bool = False,
+    cuda_graph: bool | None = None,
     stream: bool = False,
     tensorboard: bool = False,
     dry_run: bool = False,
@@ -56,7 +56,7 @@ def train_runs(
         device: "auto", "cpu", "cuda" or "cuda:N".
         precision: "auto", "float32", "bfloat16" or "float16".
         compile: Whether to train with `torch.compile`.
-        cuda_graph: Whether to replay each step as a CUDA graph.
+        cuda_graph: Whether to replay each step as a CUDA graph. By default, where that is known to be safe.
         stream: Whether to keep the stored images off the GPU.
         tensorboard: Whether to log to TensorBoard too.
         dry_run: Train nothing. Each run then has `expected_seconds`, which is 0 if it has finished.

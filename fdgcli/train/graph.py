@@ -10,6 +10,9 @@ from torch import Tensor, nn
 from ..errors import FdgError
 from ..methods.base import Batch, Method
 from ..runtime.hardware import Hardware
+from ..spec import catalog
+from ..spec.settings import Settings
+from .logged_values import LoggedValues
 
 log = logging.getLogger(__name__)
 
@@ -19,13 +22,24 @@ _WARM_UPS = 3  # cuDNN chooses its kernels, and modules build their constants.
 _MOST_ERROR = 0.05  # A GPU's sums have no fixed order, and bfloat16 keeps 8 bits.
 
 
-def require_capturable(methods: Sequence[Method], hardware: Hardware) -> None:
+def takes_graph(settings: Settings, methods: Sequence[Method], hardware: Hardware) -> bool:
+    """Unless it is asked for, only fdg's own methods and the catalog's backbones get one: their code is known."""
+    obstacle = _obstacle(methods, hardware)
+    if hardware.cuda_graph is None:
+        return hardware.is_cuda and not obstacle and not settings.plugins and settings.backbone in catalog.backbones()
+    if hardware.cuda_graph and obstacle:
+        raise FdgError(obstacle)
+    return hardware.cuda_graph
+
+
+def _obstacle(methods: Sequence[Method], hardware: Hardware) -> str | None:
     """A graph replays the device's work alone, so no choice within the passes may be the host's."""
     if hardware.ranks > 1 or hardware.compile:
-        raise FdgError("--cuda-graph works with neither torchrun nor --compile. Leave one out.")
+        return "--cuda-graph works with neither torchrun nor --compile. Leave one out."
     for method in methods:
         if not method.runs_in_cuda_graph:
-            raise FdgError(f"'{method.name}' does not declare runs_in_cuda_graph, so leave out --cuda-graph.")
+            return f"'{method.name}' does not declare runs_in_cuda_graph, so leave out --cuda-graph."
+    return None
 
 
 def capture(passes: Passes) -> Passes:
@@ -50,8 +64,8 @@ def capture(passes: Passes) -> Passes:
 class GraphedPasses:
     """Captures again when the images grow, and checks each graph against the plain passes."""
 
-    def __init__(self, objective: nn.Module) -> None:
-        self._objective = objective
+    def __init__(self, objective: nn.Module, logged: LoggedValues) -> None:
+        self._objective, self._logged = objective, logged
         self._parameters = list(objective.parameters())
         self._graph: tuple[Batch, Passes] | None = None
 
@@ -59,7 +73,8 @@ class GraphedPasses:
         """Does what `backward` does: gives the batch's loss, and leaves its gradients in the parameters."""
         if self._graph is None or self._graph[0].inputs.shape != batch.inputs.shape:
             self._graph = None  # Frees its memory first.
-            self._graph = self._checked_graph(backward, batch)
+            with self._logged.undone():
+                self._graph = self._checked_graph(backward, batch)
         fixed, replay = self._graph
         fixed.inputs.copy_(batch.inputs)
         fixed.labels.copy_(batch.labels)
@@ -91,7 +106,7 @@ class GraphedPasses:
             replay = capture(passes)
         error = ((outcome(replay) - expected).norm() / expected.norm().clamp(min=1e-12)).item()
         if error > _MOST_ERROR:
-            raise FdgError(f"The CUDA graph differs from the plain step by {error:.0%}. Leave out --cuda-graph.")
+            raise FdgError(f"The CUDA graph differs from the plain step by {error:.0%}. Add --no-cuda-graph.")
         log.info("Captured the step at %d pixels as a CUDA graph.", batch.inputs.shape[-1])
         for buffer, before in buffers.items():
             buffer.copy_(before)

@@ -1,7 +1,7 @@
 """One training step: the network's output, the methods' loss, and the update."""
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from itertools import compress
 from typing import Any
@@ -10,6 +10,8 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from fdg_kernels.frozen_norm import FastFrozenNorms
+
 from ..errors import FdgError
 from ..methods.base import Batch, Method
 from ..models.network import Network, Output
@@ -17,7 +19,7 @@ from ..models.norms import momentum_of
 from ..models.second_order import TwiceDifferentiable
 from ..runtime.hardware import Hardware
 from ..spec.settings import Settings
-from .graph import GraphedPasses, require_capturable
+from .graph import GraphedPasses, takes_graph
 from .logged_values import LoggedValues, describe
 from .method_state import MethodState
 from .optimise import make_optimizer, restart, set_learning_rate
@@ -74,8 +76,13 @@ class Learner:
         of_methods = self.method_state.rate_factors()
         self.optimizer = make_optimizer(network, of_methods, settings)
         self.scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.precision == "float16")
-        # None of fdg's own methods needs a second derivative of the backbone, and the mode slows each operator.
-        self._arithmetic_mode = TwiceDifferentiable if settings.plugins and not hardware.compile else nullcontext
+        self._graph = GraphedPasses(self._objective, self.logged) if takes_graph(settings, methods, hardware) else None
+        self._arithmetic_mode: Callable[[], AbstractContextManager[object]] = nullcontext
+        # None of fdg's own methods needs a second derivative of the backbone, and that mode slows each operator.
+        if settings.plugins and not hardware.compile:
+            self._arithmetic_mode = TwiceDifferentiable
+        elif self._graph:
+            self._arithmetic_mode = FastFrozenNorms
         self._synchronised: nn.Module = self._objective
         if hardware.ranks > 1 and not self._owner:  # DDP expects one forward and one backward pass in a step.
             may_skip_some = bool(settings.plugins or of_methods)
@@ -84,10 +91,6 @@ class Learner:
             )
         elif hardware.ranks > 1:
             hardware.broadcast_from_rank_0([parameter.detach() for parameter in self.parameters])
-        self._graph: GraphedPasses | None = None
-        if hardware.cuda_graph:
-            require_capturable(methods, hardware)
-            self._graph = GraphedPasses(self._objective)
 
     def step(self, batch: Batch, lr: float) -> Tensor:
         self.logged.is_open = True

@@ -1,5 +1,8 @@
 """The values that methods log during a step, such as their penalties."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 from torch import Tensor
 
@@ -26,6 +29,14 @@ class LoggedValues:
         total, count = self._totals[key]
         total += value.detach() if isinstance(value, Tensor) else value
         count += 1
+
+    @contextmanager
+    def undone(self) -> Iterator[None]:
+        """For the trial passes of a CUDA graph, which are no steps."""
+        before = {key: totals.clone() for key, totals in self._totals.items()}
+        yield
+        for key, totals in self._totals.items():
+            totals.copy_(before.get(key, torch.zeros_like(totals)))
 
     def take(self) -> Totals:
         """What was logged since the last call. It waits for the device."""

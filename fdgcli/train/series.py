@@ -26,13 +26,17 @@ class PlannedRun(RunFolder):
 
 
 def plan_runs(trainer: Trainer, specs: Sequence[RunSpec], always_times: bool = False) -> list[PlannedRun]:
-    """Unless it `always_times`, little work is not timed, and neither is that of several ranks: they expect 0."""
+    """What is not timed expects 0: the work of several ranks and, unless it `always_times`, little work or a GPU's.
+
+    A GPU's real steps give the time within seconds.
+    """
     folders = [*map(RunIndex(trainer.workspace).folder_of, specs)]
     to_do = [place for place, folder in enumerate(folders) if not folder.finished]
     splits = [split_for(trainer.shards, specs[place].settings) for place in to_do]
     settings, seconds = specs[0].settings, {}
     costs = [cost_of_run(settings, split) for split in splits]
-    if to_do and trainer.hardware.ranks == 1 and (always_times or is_worth_timing(settings, costs)):
+    is_wanted = always_times or (not trainer.hardware.is_cuda and is_worth_timing(settings, costs))
+    if to_do and trainer.hardware.ranks == 1 and is_wanted:
         trainer.hardware.tune()
         seconds = dict(zip(to_do, expected_seconds(trainer, settings, splits[0], costs), strict=True))
     return [

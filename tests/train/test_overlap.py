@@ -6,11 +6,14 @@ from dataclasses import replace
 import pytest
 import torch
 
+from fdgcli.data.shard_file import StoredArray
 from fdgcli.runtime.hardware import Hardware
+from fdgcli.spec import catalog
 from fdgcli.spec.runs import RunFolder
-from fdgcli.train import graph, record
+from fdgcli.train import batches, graph, record
+from fdgcli.train.feeds import ResidentFeed
 
-from ..support import TINY, metrics, same_weights, set_aside
+from ..support import TINY, methods_for, metrics, same_weights, set_aside, settings_for
 
 GROWING = ("--backbone", "resnet10t", "--method", "highpass+tail", "--set", "steps=4", "--set", "start_size=32")
 GROWING += ("--set", "image_size=64", "--precision", "float32", "--no-pretrained")
@@ -69,7 +72,52 @@ def test_a_graph_needs_a_gpu(fdg, prepared):
 
 @pytest.mark.gpu
 def test_a_graphed_run_learns_as_a_plain_one(fdg, prepared):
-    plain = set_aside(fdg.train(*GROWING, "--device", "cuda"))
+    plain = set_aside(fdg.train(*GROWING, "--device", "cuda", "--no-cuda-graph"))
     graphed = fdg.train(*GROWING, "--device", "cuda", "--cuda-graph")
     assert fdg.stderr.count("Captured the step") == 2 and "slower operators" not in fdg.stderr
     assert metrics(graphed)[-1]["train_loss"] == pytest.approx(metrics(plain)[-1]["train_loss"], rel=1e-2)
+
+
+@pytest.mark.parametrize(
+    ("choices", "hardware", "is_taken"),
+    [
+        ({}, {}, True),
+        ({}, {"cuda_graph": False}, False),
+        ({}, {"device": torch.device("cpu")}, False),
+        ({}, {"ranks": 2}, False),
+        ({}, {"compile": True}, False),
+        ({"method": "mixstyle"}, {}, False),
+        ({"backbone": "resnet10t"}, {}, False),
+        ({"backbone": "resnet10t"}, {"cuda_graph": True}, True),
+    ],
+)
+def test_a_graph_is_the_default_where_it_is_known_to_be_safe(choices, hardware, is_taken):
+    settings = settings_for(**choices)
+    on_gpu = replace(Hardware(torch.device("cuda")), **hardware)
+    assert graph.takes_graph(settings, methods_for(settings), on_gpu) == is_taken
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("backbone", catalog.backbones())
+def test_each_backbone_of_the_catalog_learns_in_its_graph_as_without(fdg, prepared, backbone):
+    flags = ("--backbone", backbone, "--no-pretrained", "--set", "image_size=224", "--set", "batch_norm=frozen")
+    flags += ("--set", "steps=3", "--lr", 1e-5, "--device", "cuda")
+    plain, graphed = set_aside(fdg.train(*flags, "--no-cuda-graph")), fdg.train(*flags)
+    assert "Captured the step" in fdg.stderr
+    for loss in ("train_loss", "val_loss"):
+        assert metrics(graphed)[-1][loss] == pytest.approx(metrics(plain)[-1][loss], rel=2e-2)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_images_that_stay_on_the_device_are_read_once_for_all_epochs(fdg, prepared, monkeypatch, device):
+    def rows_read(epochs):
+        counted = []
+        with monkeypatch.context() as patch:
+            patch.setattr(StoredArray, "read_into", lambda *given: counted.append(len(given[3])) or read(*given))
+            fdg.train("--epochs", epochs, "--set", "select=last", "--device", device)
+        return sum(counted)
+
+    read = StoredArray.read_into
+    monkeypatch.setattr(batches, "choose_feed", lambda *given: ResidentFeed(*given[:3], given[3].device))
+    rows_read(1)  # The first run indexes the pictures.
+    assert rows_read(2) == rows_read(4)

@@ -15,7 +15,7 @@ from ...data.shards import Shards
 from ...data.splits import Split
 from ...methods.base import Method
 from ...models.network import Network
-from ...models.scoring import Predictions, predict
+from ...models.scoring import Kept, Predictions, predict
 from ...runtime.hardware import Hardware
 from ...runtime.progress import ProgressBar
 from ...spec.settings import Settings
@@ -62,16 +62,16 @@ class Work:
         return Batches(self.shards, self.split, self.settings, self.methods, self.hardware, self.workspace)
 
     @torch.no_grad()
-    def predict(self, rows: Ints) -> Predictions:
+    def predict(self, rows: Ints, kept: Kept | None = None) -> Predictions:
         """A backbone that did not learn is not run again on the images whose features are stored."""
         if self.settings.tune:
-            return predict(self.network, self.shards, rows, self.hardware)
+            return predict(self.network, self.shards, rows, self.hardware, kept=kept)
         logits = logits_of(self.network, self.features.pooled(self.features.of(rows)))
         return Predictions.of(self.shards, rows, self.network.classes, logits)
 
-    def validate(self) -> tuple[float, float]:
+    def validate(self, kept: Kept | None = None) -> tuple[float, float]:
         """The accuracy and the loss on the sources' validation images."""
-        scored = self.last_validation = self.predict(self.split.validation)
+        scored = self.last_validation = self.predict(self.split.validation, kept)
         return scored.accuracy(domains_weigh_equally=self.settings.split == "domainbed"), float(scored.losses.mean())
 
 

@@ -11,9 +11,11 @@ from torch import Tensor
 from ...methods.base import Training
 from ...models.backbones import STAGES, stage_modules
 from ...models.network import Network
+from ...models.scoring import Kept
 from ...spec.settings import Settings, describe
 from ...spec.stages import TuneSettings
 from ..distortion_check import doubtful_distortions
+from ..feeds import ResidentFeed
 from ..learner import Learner
 from ..loop import Loop
 from .base import Cost, Stage, Work
@@ -48,10 +50,11 @@ class Tune(Stage):
             log.warning("The method that owns the step does not declare scales_its_loss, so this run is in float32.")
         # A GPU is several times slower in float32, so it validates as it trains. The run's scores are taken anew.
         is_approximate = hardware.is_cuda and learner.hardware.precision != "float32"
+        kept: Kept | None = {} if isinstance(batches.feed, ResidentFeed) else None  # the validation images
 
         def validate() -> tuple[float, float]:
             with learner.hardware.fast_arithmetic() if is_approximate else nullcontext():
-                return work.validate()
+                return work.validate(kept)
 
         with work.progress(work.label, "steps") as update:
             loop = Loop(settings, learner.hardware, learner, batches, validate, work.recorder, update)
