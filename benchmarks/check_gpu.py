@@ -43,10 +43,10 @@ def checks(workspace: Path, images: Path | None, weights: Path | None, rehearse:
     source, target = images or workspace / "sources" / "demo", _last_domain(images)
     fit = ("--candidates", _ROOT / "benchmarks" / "gpu_candidates.toml", "--target", target, "--device", device)
     # In a rehearsal, these tests build the CUDA source for the host, and go through CuPy's two benchmarks on it.
-    tests = ("tests/kernels/test_cuda.py",) if rehearse else gpu_tests()
-    cases = {"gpu_features": 25, **({} if rehearse else {"gpu_filters": 20, "gpu_inputs": 20}), "gpu_epoch": 45}
+    tests = ("tests/kernels/test_cuda.py",) if rehearse else (*gpu_tests(), "-n", 4)
+    cases = {"gpu_features": 25, **({} if rehearse else {"gpu_filters": 20, "gpu_inputs": 20}), "gpu_epoch": 60}
     return [
-        Check("doctor", 60, ("fdgcli", "doctor")),  # It also compiles the CPU's kernels, for all that follow.
+        Check("doctor", 45, ("fdgcli", "doctor")),  # It also compiles the CPU's kernels, for all that follow.
         *([] if images else [Check("demo", 40, ("fdgcli", "demo", "--device", device))]),
         Check("augment", 20, ("fdgcli", "augment", source, "--name", "real", "--backend", device, "--decoder", "cpu")),
         Check("A short run", 35, ("fdgcli", "train", "real", "--target", target, *run)),

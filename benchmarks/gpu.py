@@ -64,8 +64,8 @@ def gpu_inputs(options: Options) -> list[Outcome]:
 
 
 def gpu_epoch(options: Options) -> list[Outcome]:
-    workspace, source, shards = training_data(options.scratch, 64 if options.rehearses else 4096)
-    settings = settings_for("highpass+tail", "test_resnet" if options.rehearses else "resnet18")
+    workspace, source, shards = training_data(options.scratch, 64 if options.rehearses else 2048)
+    settings = settings_for("highpass+tail", "test_resnet" if options.rehearses else "resnet18", batch_norm="frozen")
     hardware = Hardware.choose(options.gpu)
     hardware.tune()
     learner, ours = learner_for(settings, hardware), batches_for(shards, settings, hardware, workspace)

@@ -23,7 +23,7 @@ _INPUTS_SOURCE = SOURCE.with_name("inputs.cu")
 
 _BLOCK = 256
 _THIN_ROWS = 4
-_BATCH_STEP, _MOST_IMAGES = 16, 64
+_BATCH_STEP, _MOST_IMAGES = 16, 256
 # Float planes, two spectra, the inverse's output, and cuFFT's work areas.
 _BYTES_PER_PIXEL = 3 * 4 * 8
 
