@@ -9,6 +9,7 @@ from .evaluate.compare import RunEvaluation
 from .report.evaluation import evaluate_runs
 from .runtime.hardware import Hardware
 from .runtime.progress import ProgressBar
+from .spec.run_names import note_last
 from .spec.runs import RunSpec
 from .spec.workspace import UserConfig, Workspace
 from .train.resolve import resolve
@@ -32,7 +33,8 @@ def run_demo(workspace: Workspace, device: str, progress: ProgressBar) -> list[R
         choices = {"backbone": "digits", "recipe": "demo", "method": method, "target": demo_set.TARGET}
         recipe, settings = resolve("demo", choices, UserConfig())
         spec = RunSpec(dataset="demo", recipe=recipe, fingerprint=stored["fingerprint"], settings=settings)
-        runs.append(trainer.train(spec, progress).path)
+        runs.append(trainer.train(spec, progress))
+        note_last(workspace, runs[-1])
 
     log.info("3. eval: reload each run, and score it on the unseen domain.")
-    return evaluate_runs(runs, device=device, workspace=workspace.root)["runs"]
+    return evaluate_runs([run.path for run in runs], device=device, workspace=workspace.root)["runs"]

@@ -28,11 +28,15 @@ def lacks_memory(error: Exception) -> bool:
     return isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM
 
 
+def is_disk_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
 def explain(error: Exception) -> str | None:
     """A message for what the user can mend. None for a fault of fdg's own, which needs its traceback."""
     if lacks_memory(error):
         return "There is too little memory. The finished work is kept: try a smaller batch or size, or fewer jobs."
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+    if isinstance(error, OSError) and is_disk_full(error):
         return f"The disk is full ({error.strerror}). The finished work is kept: make room and repeat the command."
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."

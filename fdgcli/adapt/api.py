@@ -11,7 +11,7 @@ from ..methods.plugins import PluginSource
 from ..methods.registry import Registry
 from ..runtime.hardware import Hardware
 from ..runtime.progress import ProgressBar, no_progress
-from ..spec.run_names import find_run
+from ..spec.run_names import find_run, note_last
 from ..spec.runs import RunFolder
 from ..spec.workspace import Workspace
 from .ask import MOST_ASKED, require_new, write_questions
@@ -75,7 +75,9 @@ def adapt_model(
 
     hardware = Hardware.choose(device, "float32")
     hardware.tune()
-    return _describe(adapt_run(parent, files, given, place, hardware, Registry(plugins), progress))
+    adapted = adapt_run(parent, files, given, place, hardware, Registry(plugins), progress)
+    note_last(place, adapted)
+    return _describe(adapted)
 
 
 def _paths(given: PathLike | Iterable[PathLike]) -> list[Path]:

@@ -32,10 +32,14 @@ def require_new(table: Path) -> None:
     if table.suffix.lower() != ".csv":
         raise FdgError(f"--output names the table to fill in, so it ends in .csv, which {table} does not.")
     if table.exists() or table.is_symlink():
-        raise FdgError(
-            f"{table} exists, and may hold labels, so it is left as it is. Give another --output; "
-            f"with --labels {table} beside --ask, the images that it has labelled are not asked for again."
-        )
+        raise _taken(table)
+
+
+def _taken(table: Path) -> FdgError:
+    return FdgError(
+        f"{table} exists, and may hold labels, so it is left as it is. Give another --output; "
+        f"with --labels {table} beside --ask, the images that it has labelled are not asked for again."
+    )
 
 
 def write_questions(
@@ -52,11 +56,18 @@ def write_questions(
         log.warning("The site has only %d distinct images to ask for.", len(pictures))
     sheet = table.with_name(f"{table.stem}-sheet.html")
     table.parent.mkdir(parents=True, exist_ok=True)
-    write_text(sheet, _contact_sheet(pictures, run.classes, table))
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([("path", "label"), *((_as_cell(file), "") for file in pictures)])
-    require_new(table)
-    write_text(table, text.getvalue())
+    try:
+        table.touch(exist_ok=False)  # Of two calls at once, one gets the name, and only that one writes.
+    except FileExistsError:
+        raise _taken(table) from None
+    try:
+        write_text(sheet, _contact_sheet(pictures, run.classes, table))
+        write_text(table, text.getvalue())
+    except BaseException:
+        table.unlink()
+        raise
     return list(pictures), sheet
 
 

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 def command(terminal: "Terminal", **options: Any) -> dict[str, Any]:
     """Show what takes the space, and free what can be computed again.
 
-    With NAMES, remove those runs and datasets instead. What a live process or a kept run needs always stays.
+    With NAMES, which must be whole, remove those runs and datasets instead.
+    What a live process or a kept run needs always stays.
     """
     from ..housekeeping.clean import clean_workspace
     from ..housekeeping.folders import describe_bytes

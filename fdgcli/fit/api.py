@@ -19,6 +19,7 @@ from ..methods.plugins import PluginSource
 from ..methods.registry import Registry
 from ..runtime.progress import ProgressBar, no_progress
 from ..spec.base import flatten
+from ..spec.run_names import note_last
 from ..spec.runs import RunSpec
 from ..spec.workspace import Workspace
 from ..train.api import held_out, listed
@@ -131,6 +132,7 @@ def fit_model(
         run = trainer.train(spec, progress)
         calibration = write_calibration(trainer, run, split, left_out, progress)
 
+    note_last(place, run)
     result = run.result()
     return {
         "run": str(run.path),

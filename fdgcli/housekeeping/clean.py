@@ -2,16 +2,16 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from ..data.manifest import MANIFEST, Manifest, prepared, shard_name, unfinished
 from ..data.readers import has_readers
-from ..errors import FdgError, counted, first_few
+from ..errors import FdgError, counted, first_few, is_disk_full
 from ..spec.arrays import ORIGINAL
-from ..spec.run_names import find_run
 from ..spec.runs import RunFolder
 from ..spec.workspace import Workspace, cache_folder
 from .folders import has_hash, if_free, is_locked, size_of
@@ -44,6 +44,7 @@ class _Item:
     chosen: bool  # to be freed
     readers_of: Sequence[Path] = ()  # A process that holds one of these folders may need it.
     views_only: bool = False
+    is_needed_by_now: Callable[[], object] = bool  # It is asked under the folder's lock, just before it goes.
 
 
 def clean_workspace(
@@ -57,7 +58,7 @@ def clean_workspace(
     """Frees the caches, or else the runs and datasets that are named. It leaves what a live process may need.
 
     Args:
-        names: Datasets by their whole names, and runs as `find_run` takes them. If one cannot go, none does.
+        names: Datasets and runs by their whole names, or runs by their paths. If one cannot go, none does.
         views: Also frees the datasets' stored views, which training then computes as it goes.
         unfinished_runs: Also removes the runs that stopped or failed, with their checkpoints.
         dry_run: Removes nothing, and gives what would go.
@@ -71,7 +72,8 @@ def clean_workspace(
     """
     place = Workspace.locate(workspace)
     runs, datasets = list_runs(workspace=place.root), sorted([*prepared(place), *unfinished(place)])
-    named = {place.shards / name if name in datasets else _run_in(place, name, runs) for name in names}
+    listed = {Path(run.run).name for run in runs}
+    named = {place.shards / name if name in datasets else _run_in(place, name, listed) for name in names}
     items = [
         *_runs(place, runs, named, unfinished_runs),
         *_datasets(place, datasets, named, views),
@@ -96,12 +98,16 @@ def clean_workspace(
     return Cleaning(usage, removed, in_use, sum(entry.freed for entry in usage))
 
 
-def _run_in(workspace: Workspace, name: str, runs: Sequence[ListedRun]) -> Path:
-    path = find_run(workspace, name)
+def _run_in(workspace: Workspace, name: str, listed: Collection[str]) -> Path:
+    """A part of a name, or `last`, could stand for a run that the user does not have in mind."""
+    path = Path(name).expanduser()
     folder = workspace.runs / path.name
-    if not any(run.run == str(folder) for run in runs) or not path.samefile(folder):
-        raise FdgError(f"{name} is neither a run nor a dataset of {workspace.root}, so nothing was removed.")
-    return folder
+    if path.name in listed and (name == path.name or (path.exists() and path.samefile(folder))):
+        return folder
+    raise FdgError(
+        f"'{name}' is not the whole name of a run or a dataset of {workspace.root}, so nothing was removed. "
+        "fdg runs --names and fdg datasets list them."
+    )
 
 
 def _runs(workspace: Workspace, runs: Sequence[ListedRun], named: set[Path], unfinished_too: bool) -> Iterator[_Item]:
@@ -112,22 +118,26 @@ def _runs(workspace: Workspace, runs: Sequence[ListedRun], named: set[Path], unf
         chosen = path in named or (unfinished_too and is_unfinished and has_hash(path))
         # A sweep holds its dataset for as long as it has runs to queue again, or to read for its table.
         dataset = [workspace.shards / run.settings["dataset"]] if "dataset" in run.settings else []
-        yield _Item(stopped if is_unfinished else finished, path, run.bytes, chosen, [path, *dataset])
+        item = _Item(stopped if is_unfinished else finished, path, run.bytes, chosen, [path, *dataset])
+        yield replace(item, is_needed_by_now=RunFolder(path).result_file.exists) if is_unfinished else item
 
 
 def _datasets(workspace: Workspace, names: Sequence[str], named: set[Path], views: bool) -> Iterator[_Item]:
+    def has_runs(folder: Path) -> bool:
+        return bool(_runs_that_need(workspace, folder, list_runs(workspace=workspace.root)))
+
     for folder in (workspace.shards / name for name in names):
         view_bytes = 0
         with suppress(FdgError, OSError):  # Without a sound manifest, nothing tells its views from the rest.
             if not folder.is_symlink():  # Another workspace's runs and jobs use those views.
-                view_bytes = sum(file.stat().st_size for file in _view_files(folder, Manifest.read(folder)))
+                files = _view_files(folder, Manifest.read(folder))
+                view_bytes = sum(file.stat().st_size for file in files if file.exists())
         if view_bytes and folder not in named:
             usage = Usage(f"Stored views of {folder.name}", 0, advice="fdg clean --views")
             yield _Item(usage, folder, view_bytes, views, [folder], views_only=True)
         rest = _removable_bytes(folder) - view_bytes * (folder not in named)
-        yield _Item(
-            Usage(f"Dataset {folder.name}", 0, advice="fdg clean DATASET"), folder, rest, folder in named, [folder]
-        )
+        usage = Usage(f"Dataset {folder.name}", 0, advice="fdg clean DATASET")
+        yield _Item(usage, folder, rest, folder in named, [folder], is_needed_by_now=partial(has_runs, folder))
 
 
 def _caches(workspace: Workspace, chosen: bool) -> Iterator[_Item]:
@@ -148,23 +158,26 @@ def _caches(workspace: Workspace, chosen: bool) -> Iterator[_Item]:
         yield _Item(Usage("Downloads", 0, advice=f"by hand, in {downloads}"), downloads, size_of(downloads), False)
 
 
-def _require_unneeded(workspace: Workspace, named: set[Path], kept: Sequence[ListedRun]) -> None:
+def _runs_that_need(workspace: Workspace, path: Path, runs: Sequence[ListedRun]) -> list[str]:
     """A run is scored on its dataset, and an unfinished one starts from its weights again."""
+    marks = {}
+    with suppress(FdgError, OSError):
+        if path.parent == workspace.shards:
+            marks["dataset"] = path.name
+            marks["fingerprint"] = Manifest.read(path).fingerprint
+        else:
+            marks["weights"] = f"sha256:{RunFolder(path).result().checksums.get('model.safetensors')}"
+    return [
+        Path(run.run).name
+        for run in runs
+        if any(run.settings.get(key) == mark for key, mark in marks.items())
+        and ("dataset" in marks or run.state != "finished")
+    ]
+
+
+def _require_unneeded(workspace: Workspace, named: set[Path], kept: Sequence[ListedRun]) -> None:
     for path in sorted(named):
-        marks = {}
-        with suppress(FdgError, OSError):
-            if path.parent == workspace.shards:
-                marks["dataset"] = path.name
-                marks["fingerprint"] = Manifest.read(path).fingerprint
-            else:
-                marks["weights"] = f"sha256:{RunFolder(path).result().checksums.get('model.safetensors')}"
-        needing = [
-            Path(run.run).name
-            for run in kept
-            if any(run.settings.get(key) == mark for key, mark in marks.items())
-            and ("dataset" in marks or run.state != "finished")
-        ]
-        if needing:
+        if needing := _runs_that_need(workspace, path, kept):
             raise FdgError(
                 f"{path.name} is needed by {counted(len(needing), 'run')}, so nothing was removed. "
                 f"To remove it, name them too: {first_few(needing, 3)}."
@@ -179,7 +192,7 @@ def _free(item: _Item) -> bool:
     """False if a live process may need it."""
     folder = item.folder
     with if_free(folder) as is_free:
-        if not is_free or any(map(has_readers, item.readers_of)):
+        if not is_free or any(map(has_readers, item.readers_of)) or item.is_needed_by_now():
             return False
         if item.views_only:
             _remove_views(folder)
@@ -198,9 +211,18 @@ def _free(item: _Item) -> bool:
 def _remove_views(folder: Path) -> None:
     manifest, prepared_at = Manifest.read(folder), (folder / MANIFEST).stat().st_mtime_ns
     chunks = tuple(chunk.model_copy(update={"files": {ORIGINAL: chunk.files[ORIGINAL]}}) for chunk in manifest.chunks)
-    manifest.model_copy(update={"chunks": chunks}).write(folder)
+    without_views, files = manifest.model_copy(update={"chunks": chunks}), _view_files(folder, manifest)
+    # The manifest goes first, so that it never lists a missing file. A full disk has no room for it until some go.
+    while True:
+        try:
+            without_views.write(folder)
+            break
+        except OSError as error:
+            if not (is_disk_full(error) and files):
+                raise
+            files.pop().unlink(missing_ok=True)
     os.utime(folder / MANIFEST, ns=(prepared_at, prepared_at))  # The date decides which dataset is the default.
-    for file in _view_files(folder, manifest):
+    for file in files:
         file.unlink(missing_ok=True)
 
 

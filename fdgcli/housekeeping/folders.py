@@ -8,6 +8,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from ..errors import is_disk_full
+
 
 def has_hash(folder: Path) -> bool:
     """fdg ends the names of its runs and caches with a hash. Any other folder beside them may be the user's."""
@@ -38,10 +40,17 @@ def describe_bytes(count: int) -> str:
 def if_free(folder: Path) -> Iterator[bool]:
     """Holds the folder as `files.exclusive` does, but never waits. Gives whether it got it."""
     lock = FileLock(folder / ".lock")
-    with suppress(Timeout, PermissionError):  # Another user's lock cannot be tried.
-        lock.acquire(blocking=False)
     try:
-        yield lock.is_locked
+        lock.acquire(blocking=False)
+        is_free = True
+    except (Timeout, PermissionError):  # Another user's lock cannot be tried.
+        is_free = False
+    except OSError as error:
+        # With no room for the lock's file, there is none that another process could hold.
+        if not (is_free := is_disk_full(error) and not Path(lock.lock_file).exists()):
+            raise
+    try:
+        yield is_free
     finally:
         lock.release()
 

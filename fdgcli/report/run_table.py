@@ -16,6 +16,8 @@ from ..methods.plugins import PluginSource
 from ..methods.registry import Registry
 from ..runtime.progress import ProgressBar, no_progress
 from ..spec.base import Frozen, flatten
+from ..spec.run_names import finished_last, note_last
+from ..spec.runs import RunFolder
 from ..spec.tables import load_table
 from ..spec.weights_source import find_weights, weights_choice
 from ..spec.workspace import Workspace
@@ -134,6 +136,8 @@ def run_table(
         options = TrainOptions(device, precision, compile, stream, tensorboard, weights_file, registry, cuda_graph)
         plan = complete(plan, options, launch, place, progress)
         found = read_outcomes(plan, place)
+    if not report_only and (newest := finished_last(RunFolder(Path(path)) for path in found.folders.values())):
+        note_last(place, newest)
     if stated.metric == "flops":
         found = replace(found, values=count_flops([trial.job for trial in plan.trials], registry))
     stem = f"{name}-{more_settings['backbone']}" if "backbone" in more_settings else name

@@ -1,11 +1,16 @@
 """Finds the run that a user names."""
 
+import logging
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from ..errors import FdgError
+from ..files import write_bytes
 from .runs import RunFolder
 from .workspace import Workspace
+
+log = logging.getLogger(__name__)
 
 LAST = "last"
 
@@ -17,7 +22,7 @@ def find_run(workspace: Workspace, text: str | os.PathLike[str]) -> Path:
 
     Args:
         workspace: Whose runs are searched.
-        text: A path, `last` for the run that finished last, or a part of a run's name that no other run has.
+        text: A path, `last` for the run that the last command gave, or a part of a run's name that no other run has.
 
     Returns:
         The run's folder. The path of a file, such as one of weights, is returned as it is.
@@ -36,7 +41,7 @@ def find_run(workspace: Workspace, text: str | os.PathLike[str]) -> Path:
             return path  # Opening it says what it lacks.
         raise FdgError(f"The run {name} does not exist. fdg runs lists the runs.")
     if name == LAST:
-        return _finished_last(workspace)
+        return _last(workspace)
     if is_run(workspace.runs / name):
         return workspace.runs / name
     matches = [folder for folder in run_folders(workspace) if name.casefold() in folder.name.casefold()]
@@ -64,8 +69,26 @@ def is_run(path: Path) -> bool:
     return RunFolder(path).settings_file.exists() or RunFolder(path).finished
 
 
-def _finished_last(workspace: Workspace) -> Path:
-    finished = [run for run in map(RunFolder, run_folders(workspace)) if run.finished]
-    if not finished:
+def note_last(workspace: Workspace, run: RunFolder) -> None:
+    """Makes it the run that `last` names. A command calls this for the run that it gives, new or found finished."""
+    try:
+        write_bytes(workspace.last_run_file, os.fsencode(run.path.name))
+    except OSError as error:  # The run itself is safe, so a read-only workspace must not fail the command.
+        log.warning("'%s' may still name an earlier run (%s). Give this one by its name.", LAST, error.strerror)
+
+
+def finished_last(runs: Iterable[RunFolder]) -> RunFolder | None:
+    finished = (run for run in runs if run.finished)
+    return max(finished, key=lambda run: run.result_file.stat().st_mtime_ns, default=None)
+
+
+def _last(workspace: Workspace) -> Path:
+    if workspace.last_run_file.exists():
+        path = workspace.runs / os.fsdecode(workspace.last_run_file.read_bytes())
+        if not is_run(path):
+            raise FdgError(f"The {LAST} run, {path.name}, has been removed. Name another: fdg runs lists them.")
+        return path
+    # No command has given a run here yet: these were copied in, or an earlier release stored them.
+    if not (run := finished_last(map(RunFolder, run_folders(workspace)))):
         raise FdgError(f"No run has finished in {workspace.runs}, so none is the {LAST}.")
-    return max(finished, key=lambda run: run.result_file.stat().st_mtime_ns).path
+    return run.path

@@ -36,6 +36,10 @@ class Workspace:
         return self.root / "runs"
 
     @property
+    def last_run_file(self) -> Path:
+        return self.root / "last-run.txt"
+
+    @property
     def features(self) -> Path:
         return self.root / "features"
 

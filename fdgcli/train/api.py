@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ..data.manifest import Manifest, shard_folder
+from ..data.readers import Hold
 from ..errors import FdgError
 from ..methods.plugins import PluginSource
 from ..methods.registry import Registry
@@ -16,7 +17,7 @@ from ..spec.base import flatten
 from ..spec.names import match_domains
 from ..spec.runs import NO_TARGET, RunFolder, RunSpec
 from ..spec.settings import describe
-from ..spec.weights_source import find_weights, weights_choice
+from ..spec.weights_source import find_weights, run_of, weights_choice
 from ..spec.workspace import Workspace
 from .resolve import resolve
 
@@ -73,6 +74,7 @@ def train_runs(
     """
     place, registry = Workspace.locate(workspace), Registry(plugins)
     file = find_weights(place, weights)
+    _hold = (earlier := run_of(file)) and Hold(earlier.path)  # `clean` must leave it until this run has started.
     folder = shard_folder(place, os.fspath(dataset) if dataset else None)
     manifest = Manifest.read(folder)
     choices = weights_choice(file, pretrained) | flatten({**(settings or {}), **more_settings})

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..data.splits import split_for
 from ..runtime.progress import ProgressBar
+from ..spec.run_names import note_last
 from ..spec.runs import RunFolder, RunSpec
 from .forecast import Announcer, cost_of_run, expected_seconds, is_worth_timing
 from .run import Trainer
@@ -54,6 +55,8 @@ def train_series(trainer: Trainer, specs: Sequence[RunSpec], progress: ProgressB
     for place, run in enumerate(planned):
         announcer.runs_left = sum(not later.finished for later in planned[place:])
         runs.append(trainer.train(run.planned, announcer.watching))
+        if trainer.hardware.leads:
+            note_last(trainer.workspace, runs[-1])
     return runs
 
 

@@ -10,8 +10,8 @@ from click.testing import CliRunner
 from PIL import Image
 from safetensors.torch import load_file
 
+from fdgcli.adapt import ask, stage, trials
 from fdgcli.adapt import site as site_module
-from fdgcli.adapt import stage, trials
 from fdgcli.adapt.api import adapt_model
 from fdgcli.cli import main
 from fdgcli.errors import FdgError
@@ -247,3 +247,21 @@ def test_a_head_from_the_class_names_needs_no_text_tower(fdg, parent, monkeypatc
         patch.setattr(fit_head, "text_weight", lambda network, *_: torch.eye(3, network.width))
         (run,) = fdg("train", *PROBE, "--set", f"text_head={use}", "--target", "sand")["runs"]
     assert "2 sources, each left out" in fdg("adapt", run["run"], "site")["account"]
+
+
+def test_of_two_calls_that_ask_at_once_only_one_writes(fdg, parent, shapes, monkeypatch):
+    def let_a_rival_finish(*given):
+        monkeypatch.setattr(ask, "_draw", draw)
+        adapt_model(parent, shapes / "neon", ask=3)
+        return draw(*given)
+
+    draw = ask._draw
+    monkeypatch.setattr(ask, "_draw", let_a_rival_finish)
+    assert "ask.csv exists" in fdg.fails("adapt", parent, "site", "--ask", 3)
+    assert [Path(file).read_text().count("neon/") for file in ("ask.csv", "ask-sheet.html")] == [3, 3]
+
+
+def test_a_sheet_that_cannot_be_written_leaves_no_table_in_the_way(fdg, parent):
+    Path("ask-sheet.html").mkdir()
+    assert "ask-sheet.html" in fdg.fails("adapt", parent, "site", "--ask", 3)
+    assert not Path("ask.csv").exists()

@@ -1,14 +1,18 @@
 """`fdg runs` and `fdg clean`."""
 
+import errno
 import json
+import os
 import shutil
 import sys
 from pathlib import Path
 
 import pytest
 
+from fdgcli.data import manifest
 from fdgcli.data.readers import Hold
 from fdgcli.files import exclusive
+from fdgcli.housekeeping import clean, folders
 
 from ..support import ROOT, finish, same_weights, set_aside, shard_bytes, start
 from .test_command_line import WITHOUT_TORCH
@@ -115,14 +119,14 @@ def test_views_and_unfinished_runs_go_when_asked_for(fdg, prepared):
 def test_what_is_named_goes_unless_a_kept_run_needs_it(fdg, prepared, workspace, tmp_path):
     run = fdg.train(*SHORT)
     checksum = json.loads(Path(run["run"], "result.json").read_text())["checksums"]["model.safetensors"]
-    unfinished_copy(run, "child", weights=f"sha256:{checksum}")
+    child = unfinished_copy(run, "child", weights=f"sha256:{checksum}").name
     elsewhere = shutil.copytree(run["run"], tmp_path / "copies" / Path(run["run"]).name)
     before = files_in(tmp_path)
-    assert "needed by 2 runs" in fdg.fails("clean", "shapes") and "child" in fdg.fails("clean", "last")
+    assert "needed by 2 runs" in fdg.fails("clean", "shapes") and child in fdg.fails("clean", run["run"])
     for other in (elsewhere, workspace / "runs", workspace / "shards/shapes/manifest.json", "..", "nothing", "-"):
-        fdg.fails("clean", "--", "child", other)
+        fdg.fails("clean", "--", child, other)
     assert files_in(tmp_path) == before
-    assert len(fdg("clean", "last", "child")["removed"]) == 2 and not list(workspace.glob("runs/*"))
+    assert len(fdg("clean", run["run"], child)["removed"]) == 2 and not list(workspace.glob("runs/*"))
     assert fdg("clean", "shapes")["removed"] == [str(prepared)] and not prepared.exists()
 
 
@@ -130,17 +134,68 @@ def test_only_the_link_to_a_run_goes(fdg, prepared):
     run = fdg.train(*SHORT)
     kept = Path(set_aside(run)["run"]).absolute()
     Path(run["run"]).symlink_to(kept)
-    fdg("clean", "last")
+    fdg("clean", run["run"])
     assert not Path(run["run"]).is_symlink() and (kept / "result.json").exists()
 
 
 @pytest.mark.parametrize("flags", [(), ("--views", "--unfinished")])
 def test_nothing_goes_that_a_live_process_may_need(fdg, prepared, workspace, flags):
-    running = unfinished_copy(fdg.train(*PROBE), "running")
+    running = unfinished_copy(run := fdg.train(*PROBE), "running")
     before, hold = files_in(workspace), Hold(prepared)
-    assert fdg("clean", *flags)["in_use"] and "live fdg process" in fdg.fails("clean", "last")
+    assert fdg("clean", *flags)["in_use"] and "live fdg process" in fdg.fails("clean", run["run"])
     assert files_in(workspace) == before
     del hold
     with exclusive(running):
         assert fdg("clean", "--unfinished")["in_use"] == [str(running)]
-        assert "live fdg process" in fdg.fails("clean", "running")
+        assert "live fdg process" in fdg.fails("clean", running.name)
+
+
+@pytest.mark.parametrize("word", ["sand", "digits-erm", "s", "last", "SHAPES", "shape", "*", ".", ""])
+def test_only_a_whole_name_removes_anything(fdg, prepared, workspace, word):
+    run = fdg.train(*PROBE)
+    before = files_in(workspace)
+    assert "is not the whole name" in fdg.fails("clean", word)
+    assert files_in(workspace) == before
+    assert fdg("clean", *fdg.invoke("runs", "--names").stdout.split())["removed"] == [run["run"]]
+
+
+def while_measuring(monkeypatch, event):
+    """`event` happens after `clean` has listed the runs, and before it removes any."""
+    caches = clean._caches
+    monkeypatch.setattr(clean, "_caches", lambda *given, **more: event() and caches(*given, **more))
+
+
+@pytest.mark.parametrize("is_named", [True, False])
+def test_a_run_that_finishes_meanwhile_stays(fdg, prepared, monkeypatch, is_named):
+    run = Path(fdg.train(*SHORT)["run"])
+    result = (run / "result.json").rename("result.json")
+    while_measuring(monkeypatch, lambda: result.rename(run / "result.json"))
+    assert fdg("clean", run.name if is_named else "--unfinished")["in_use"] == [str(run)]
+    assert (run / "model.safetensors").exists()
+
+
+def test_a_dataset_that_gets_a_run_meanwhile_stays(fdg, prepared, monkeypatch):
+    run = fdg.train(*SHORT)
+    aside = set_aside(run)
+    while_measuring(monkeypatch, lambda: shutil.move(aside["run"], run["run"]))
+    assert fdg("clean", "shapes")["in_use"] == [str(prepared)]
+    assert fdg("eval", run["run"])["runs"][0]["target_accuracy"] == run["target_accuracy"]
+
+
+def test_a_full_disk_is_freed_though_it_has_no_room_for_a_lock_or_a_manifest(fdg, prepared, monkeypatch):
+    def once_there_is_room(write):
+        def guarded(*given, **more):
+            if len(shard_bytes(prepared)) > shards - 2:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            return write(*given, **more)
+
+        return guarded
+
+    shards = len(shard_bytes(prepared))
+    (prepared / ".lock").unlink(missing_ok=True)
+    with monkeypatch.context() as patch:
+        patch.setattr(manifest, "write_json", once_there_is_room(manifest.write_json))
+        patch.setattr(folders.FileLock, "acquire", once_there_is_room(folders.FileLock.acquire))
+        assert fdg("clean", "--views")["freed_bytes"] > 0
+    assert all(name.startswith("original") for name in shard_bytes(prepared))
+    assert fdg.train(*SHORT, "--method", "highpass")["target"] == "sand"

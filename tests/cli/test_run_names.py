@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 
@@ -48,3 +49,35 @@ def test_a_file_is_taken_as_it_is_and_a_folder_of_images_hides_no_run(place, tmp
 def test_a_name_of_several_runs_or_of_none_is_refused(place, text, message):
     with pytest.raises(FdgError, match=message):
         find_run(place, text)
+
+
+def last(workspace):
+    return str(find_run(Workspace(workspace), "last"))
+
+
+def test_last_is_the_run_that_the_last_command_gave_even_if_it_found_it_finished(fdg, prepared, shapes, workspace):
+    Path("table.toml").write_text('title = ""\nseeds = 1\nrows = [{ label = "a", set = { method = "gaussian" } }]')
+    Path("candidates.toml").write_text('candidates = [{ backbone = "digits" }]')
+    probe = ("--recipe", "probe", "--backbone", "digits", "--target", "sand")
+    parent = fdg("train", *probe, "--method", "erm")["runs"][0]["run"]
+    commands = {
+        "erm-sand": ("train", *probe, "--method", "erm"),
+        "adapted": ("adapt", parent, shapes / "sand"),
+        "none": ("fit", "shapes", "--candidates", "candidates.toml"),
+        "gaussian": ("ablate", "shapes", "--table", "table.toml", *probe, "--jobs", 1),
+    }
+    first_time = {}
+    for word, command in commands.items():
+        fdg(*command)
+        assert word in first_time.setdefault(word, last(workspace))
+    for word, command in commands.items():
+        fdg(*command)
+        assert last(workspace) == first_time[word]
+
+
+def test_last_never_moves_on_to_a_run_that_no_command_gave(fdg, prepared, workspace):
+    other, mine = (fdg.train("--set", "steps=1", "--seed", seed)["run"] for seed in (0, 1))
+    Path(other, "result.json").touch()  # as when a sweep finishes a run in the background
+    assert last(workspace) == mine
+    fdg("clean", mine)
+    assert f"{Path(mine).name}, has been removed" in fdg.fails("eval", "last")
