@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..errors import FdgError, counted
+from ..runtime.progress import describe_time
 from .common import POSITIVE, fdg_command
 from .run_options import as_keywords, run_options
 
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     help="What chooses among the trials.  [default: validation]",
 )
 @run_options
-@click.option("--dry-run", is_flag=True, help="Count the runs, done and to do, and stop.")
+@click.option("--dry-run", is_flag=True, help="Count the runs to do, say how long they will take, and stop.")
 @click.option("--report-only", is_flag=True, help="Print what exists so far, and train nothing.")
 @click.option("--output", type=click.Path(file_okay=False, path_type=Path), help="The folder for the table's files.")
 @click.option("--jobs", type=click.IntRange(1, 4096), help="Runs at once.  [default: one for each GPU, or 1]")
@@ -47,6 +48,7 @@ def command(terminal: "Terminal", table: str | None, list_: bool, **options: Any
         raise FdgError("Name a table with --table. fdg ablate --list shows them.")
     from ..report.run_table import describe_size, run_table
     from ..report.table_files import grid
+    from ..sweep.execute import QUICK_FLAGS
 
     slurm = {key: options.pop(key) for key in ("partition", "minutes", "gpus", "cpus", "memory")}
     keywords = as_keywords(**options, slurm=slurm, workspace=terminal.workspace.root, progress=terminal.progress)
@@ -55,7 +57,11 @@ def command(terminal: "Terminal", table: str | None, list_: bool, **options: Any
         running, cited = ([row.label for row in result.rows if row.cited == cited] for cited in (False, True))
         terminal.result(describe_size(result.table, result.runs, result.done))
         terminal.result(f"Rows: {'; '.join(running)}.")
-        counts = {"runs": result.runs, "done": result.done, "to_do": result.runs - result.done}
+        counts: dict[str, Any] = {"runs": result.runs, "done": result.done, "to_do": result.runs - result.done}
+        if result.expected_seconds:
+            timed = counted(counts["to_do"] - result.untimed, "run")
+            terminal.result(describe_time(result.expected_seconds, f" for {timed}", QUICK_FLAGS))
+        counts |= {"expected_seconds": result.expected_seconds, "untimed": result.untimed}
         return {"table": result.table, **counts, "rows": running, "cited": cited, "differences": result.differences}
 
     terminal.table(result.title, *grid(result))

@@ -33,9 +33,12 @@ def command(terminal: "Terminal", **options: Any) -> Mapping[str, Any]:
     With --report or --figures, every analysis is run unless --analysis names some.
     """
     from ..report.evaluation import evaluate_runs
+    from ..report.score_tables import over_seeds
 
     evaluation = evaluate_runs(**options, workspace=terminal.given_workspace)
     runs = {run["label"]: run for run in evaluation["runs"]}
+    if evaluation["over_seeds"]:
+        terminal.table("Means over the seeds, in percent", *over_seeds(evaluation["over_seeds"]))
     _print_scores(terminal, runs)
     _print_analyses(terminal, runs)
     for output in ("figures", "report"):

@@ -45,6 +45,8 @@ def command(terminal: "Terminal", where: tuple[str, ...], names_only: bool, **op
         terminal.listing([[Path(run.run).name] for run in runs])
     elif runs:
         terminal.listing([_HEADER, *map(_row, runs)], numbers=(3, 4, 5))
+        if any(run.trained_on_validation for run in runs):
+            terminal.result("* A score of images that were trained on, which says nothing about new ones.")
         if any(run.seen_targets and run.target_accuracy is not None for run in runs):
             terminal.result("‡ No test on an unseen domain: the run that it started from had seen the target.")
     size = describe_bytes(sum(run.bytes for run in runs))
@@ -67,7 +69,7 @@ def _row(run: "ListedRun") -> list[str]:
         Path(run.run).name,
         run.state,
         time.strftime("%Y-%m-%d %H:%M", time.localtime(run.time)),
-        percent(run.val_accuracy),
+        percent(run.val_accuracy) + "*" * run.trained_on_validation,
         "" if run.target_accuracy is None else f"{run.target_accuracy:.2f}" + "‡" * bool(run.seen_targets),
         describe_bytes(run.bytes),
         " ".join(shown + run.problem.splitlines()[-1:]),

@@ -38,13 +38,13 @@ def command(terminal: "Terminal", **options: Any) -> dict[str, Any]:
 
 
 def _print_plan(terminal: "Terminal", runs: list[dict[str, Any]]) -> dict[str, Any]:
-    from ..train.forecast import describe_time
+    from ..train.forecast import describe_runs_time
 
     rows = [(run["target"], Path(run["run"]).name, duration(run["expected_seconds"])) for run in runs]
     rows = [(*row[:2], "finished") if run["finished"] else row for run, row in zip(runs, rows, strict=True)]
     terminal.table("A dry run: nothing was trained", ("Target", "Run", "Expected time"), rows, labels=2)
     seconds = sum(run["expected_seconds"] for run in runs)
-    terminal.result(describe_time(seconds, sum(not run["finished"] for run in runs)))
+    terminal.result(describe_runs_time(seconds, sum(not run["finished"] for run in runs)))
     return {"runs": runs, "expected_seconds": seconds}
 
 

@@ -12,6 +12,7 @@ from . import analyses
 from .cost import cost
 from .labels import run_labels
 from .scores import Scores, scores_of
+from .seeds import over_seeds
 from .subjects import Subject
 
 log = logging.getLogger(__name__)
@@ -41,6 +42,8 @@ class Comparison:
         labels = run_labels([subject.run.spec for subject in subjects])
         self.subjects = dict(zip(labels, subjects, strict=True))
         self.scores = {label: scores_of(subject) for label, subject in self.subjects.items()}
+        specs = {label: subject.run.spec for label, subject in self.subjects.items()}
+        self.over_seeds = over_seeds(specs, self.scores)
         self.analyses: dict[str, dict[str, Any]] = {}  # by analysis, then label
 
     def analyse(self, name: str, samples: int) -> None:

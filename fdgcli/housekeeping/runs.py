@@ -36,6 +36,7 @@ class ListedRun:
     settings: dict[str, Any] = field(default_factory=dict)  # by dotted key, with its dataset and its recipe
     differences: dict[str, Any] = field(default_factory=dict)  # the settings that tell it from the others listed
     val_accuracy: float | None = None
+    trained_on_validation: bool = False  # It or an earlier run did, so `val_accuracy` says nothing of new images.
     target_accuracy: float | None = None
     seen_targets: list[str] = field(default_factory=list)  # held out, but seen by the run that it started from
     problem: str = ""  # why it failed, or what is damaged
@@ -57,7 +58,8 @@ def list_runs(
         where: Only the runs with these values, by the dotted key of a setting, `dataset` or `recipe`.
         states: Only the runs in one of these `STATES`.
         sort: `time`, `name`, `size`, `state`, `val_accuracy`, `target_accuracy`, or a setting.
-        reverse: Puts the largest first. Runs without the value come last either way.
+        reverse: Puts the largest first. Runs without the value come last either way, after any validation scores of
+            images that were trained on.
         workspace: The default is $FDG_WORKSPACE, or ./fdg-workspace.
 
     Returns:
@@ -84,6 +86,8 @@ def list_runs(
         return getattr(run, _SORTS[sort]) if sort in _SORTS else run.settings.get(sort)
 
     in_order = sorted((run for run in runs if value(run) is not None), key=value, reverse=reverse)
+    if sort == "val_accuracy":
+        in_order.sort(key=lambda run: run.trained_on_validation)
     return in_order + [run for run in runs if value(run) is None]
 
 
@@ -106,6 +110,7 @@ def _read(path: Path) -> ListedRun | None:
             result = folder.result()
             run.state, run.seen_targets = "finished", list(result.seen_targets)
             run.val_accuracy, run.target_accuracy = result.val_accuracy, result.target_accuracy
+            run.trained_on_validation = run.settings["train_on_validation"] or result.earlier_trained_on_validation
             if lost := sorted({"model.safetensors", *result.checksums} - names):
                 raise FdgError(f"{path / lost[0]} is missing.")
         elif is_locked(path):

@@ -26,6 +26,13 @@ def draw_charts(comparison: Comparison) -> dict[str, Figure]:
             ("val_accuracy", "Source validation", "Accuracy (%)"),
         )
     }
+    # A method's values are called METHOD.NAME. Such a name need not suit a file, so their figures are numbered.
+    logged = dict.fromkeys(name for lines in metrics.values() for line in lines for name in line if "." in name)
+    for place, name in enumerate(logged, 1):
+        curves = {label: [(m["epoch"], m[name]) for m in lines if name in m] for label, lines in metrics.items()}
+        drawn[f"logged_{place}"] = figures.line_chart(
+            {name: {label: points for label, points in curves.items() if points}}, "Epoch", "Mean"
+        )
     reliability = {label: [(b["confidence"], b["accuracy"]) for b in run["reliability"]] for label, run in scored}
     drawn["calibration"] = figures.line_chart(
         {"Calibration": reliability}, "Confidence (%)", "Accuracy (%)", diagonal=True

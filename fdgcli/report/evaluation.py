@@ -10,6 +10,7 @@ from ..data.sources.hints import Columns
 from ..errors import FdgError, unknown
 from ..evaluate import ANALYSES, subjects
 from ..evaluate.compare import Comparison, RunEvaluation
+from ..evaluate.seeds import OverSeeds
 from ..evaluate.trained import Trained
 from ..files import write_json
 from ..methods.plugins import PluginSource
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 class Evaluation(TypedDict):
     runs: list[RunEvaluation]
     data: str | None
+    over_seeds: list[OverSeeds]  # each setting's means, if some runs differ in their seed alone
 
 
 def evaluate_runs(
@@ -85,7 +87,9 @@ def evaluate_runs(
     for name in (name for name in ANALYSES if wanted & {name, "all"}):
         comparison.analyse(name, samples)
     evaluation = Evaluation(
-        runs=[comparison.evaluation(label) for label in comparison.subjects], data=os.fspath(data) if data else None
+        runs=[comparison.evaluation(label) for label in comparison.subjects],
+        data=os.fspath(data) if data else None,
+        over_seeds=comparison.over_seeds,
     )
     if figures or report:
         # Matplotlib takes a second to import.

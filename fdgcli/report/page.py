@@ -23,26 +23,36 @@ _FACTS = ("weights", "split", "selection", "selected_epoch", "stored_size", "fin
 
 def write_report(comparison: Comparison, figures: dict[str, Figure], path: Path) -> None:
     subjects, scores = comparison.subjects, score_tables.ranked(comparison.scores)
-    best, places = next(iter(scores)), {label: place for place, label in enumerate(subjects, 1)}
+    places = {label: place for place, label in enumerate(subjects, 1)}
+    # With several seeds, each setting is shown by its first, since its luckiest would flatter it.
+    in_detail = [setting["runs"][0] for setting in comparison.over_seeds] or list(scores)
+    best = in_detail[0]
     environment = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
     calibration = subjects[best].run.calibration
     specs = [subject.run.spec for subject in subjects.values()]
     page = environment.get_template("page.html").render(
         scores=scores,
         best=best,
+        over_seeds=comparison.over_seeds,
         expected=calibration and calibration.what_to_expect(),
         left_out=calibration and calibration.expectation and calibration.expectation.by_domain,
         same_images=len({(spec.fingerprint, spec.settings.target) for spec in specs}) == 1,
         tables=score_tables,
         settings=_settings({label: subjects[label] for label in scores}),
         notes=list(dict.fromkeys(note for run in scores.values() for note in run["notes"])),
-        figures={name: _data_url(encode(figure), "png") for name, figure in figures.items() if "confusion" not in name},
+        figures={
+            name: _data_url(encode(figure), "png")
+            for name, figure in figures.items()
+            if not name.startswith("confusion")
+        },
         details={
             label: {
                 "confusion": _data_url(encode(figures[f"confusion_{places[label]}"]), "png"),
-                "mistakes": [(mistake, _thumbnail(subjects[label], mistake["row"])) for mistake in run["mistakes"]],
+                "mistakes": [
+                    (mistake, _thumbnail(subjects[label], mistake["row"])) for mistake in scores[label]["mistakes"]
+                ],
             }
-            for label, run in list(scores.items())[:_MOST_IN_DETAIL]
+            for label in in_detail[:_MOST_IN_DETAIL]
         },
     )
     path.parent.mkdir(parents=True, exist_ok=True)

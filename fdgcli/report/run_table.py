@@ -21,6 +21,7 @@ from ..spec.runs import RunFolder
 from ..spec.tables import load_table
 from ..spec.weights_source import find_weights, weights_choice
 from ..spec.workspace import Workspace
+from ..sweep.dry_run import with_expected_time
 from ..sweep.launch import LaunchOptions, complete
 from ..sweep.outcomes import read_outcomes
 from ..sweep.plan import Variation, make_plan
@@ -85,7 +86,7 @@ def run_table(
         weights: A run or a file of weights to start from.
         pretrained: If false, every run starts from random weights.
         plugins: Files with methods of your own, or subclasses of `Method`.
-        dry_run: Trains and writes nothing. The result counts the runs.
+        dry_run: Trains and writes nothing. The result counts the runs, and has their `expected_seconds`.
         report_only: Trains nothing, and writes what exists so far.
         output: The folder for the files. The default is the workspace's `tables/`.
         jobs: How many runs train at once.
@@ -129,11 +130,11 @@ def run_table(
         log.info("Differs from the table's protocol: %s.", "; ".join(plan.differences))
     for note in found.plugin_notes():
         log.warning("%s", note)
+    options = TrainOptions(device, precision, compile, stream, tensorboard, weights_file, registry, cuda_graph)
     if dry_run:
-        return tabulate(plan, found)
+        return with_expected_time(tabulate(plan, found), plan, options, launch, place, progress)
 
     if len(found.results) < found.runs and not report_only:
-        options = TrainOptions(device, precision, compile, stream, tensorboard, weights_file, registry, cuda_graph)
         plan = complete(plan, options, launch, place, progress)
         found = read_outcomes(plan, place)
     if not report_only and (newest := finished_last(RunFolder(Path(path)) for path in found.folders.values())):

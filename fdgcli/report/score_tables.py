@@ -1,8 +1,9 @@
 """The scores of several runs, by their labels, as tables of text for the terminal and for the page."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from ..evaluate.scores import Scores
+from ..evaluate.seeds import OverSeeds
 from .text import percent
 
 Table = tuple[list[str], list[list[str]]]  # the header and the rows
@@ -29,6 +30,18 @@ def overview(runs: Mapping[str, Scores]) -> Table:
             percent(scores["calibration_error"]),
         ]
         for label, scores in runs.items()
+    ]
+
+
+def over_seeds(settings: Sequence[OverSeeds]) -> Table:
+    return ["Setting", "Seeds", "Source validation", "Balanced", "Accuracy", "95% interval"], [
+        [
+            f"{setting['label']} ({setting['caveat']})" if setting["caveat"] else setting["label"],
+            str(len(setting["seeds"])),
+            *map(percent, (setting["val_accuracy"], setting["balanced_accuracy"], setting["accuracy"])),
+            " to ".join(map(percent, setting["interval"] or ())),
+        ]
+        for setting in settings
     ]
 
 

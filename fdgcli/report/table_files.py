@@ -90,7 +90,7 @@ def as_latex(result: TableResult) -> str:
         r"\centering\scriptsize\setlength{\tabcolsep}{4pt}",
         rf"\sbox0{{\begin{{tabular}}{{{'l' * labels}{'r' * (len(header) - labels)}}}",
         r"\toprule",
-        " & ".join(map(latex, header)) + r" \\",
+        " & ".join(_latex_label(result, text) for text in header) + r" \\",
         *_latex_rows(result, best, with_seeds=len(seeds) > 1),
         r"\bottomrule",
         r"\end{tabular}}",
@@ -102,11 +102,17 @@ def as_latex(result: TableResult) -> str:
     return "\n".join(lines) + "\n"
 
 
+def _latex_label(result: TableResult, label: str) -> str:
+    """The braces keep a leading [ or * from the line break before it, and a font command from what follows."""
+    return f"{{{result.latex_labels[label]}}}" if label in result.latex_labels else latex(label)
+
+
 def _latex_rows(result: TableResult, best: set[tuple[int, int]], with_seeds: bool) -> Iterator[str]:
     """Published figures get a line of their own below the measured ones, which keeps the table narrow."""
     _, texts, labels = grid(result)
     for place, row in enumerate(result.rows):
-        *group, label = map(latex, texts[place][:labels])
+        group = [_latex_label(result, row.block)] * (labels > 1)
+        label = _latex_label(result, row.label) + " (cited)" * row.cited
         difference = list(map(latex, texts[place][labels + len(row.cells) :]))
         if starts_group := place == 0 or row.block != result.rows[place - 1].block:
             yield r"\midrule"

@@ -20,3 +20,8 @@ def duration(seconds: float) -> str:
         if seconds >= 2 * length:
             return f"{seconds / length:.0f} {unit}"
     return f"{seconds:.0f} seconds"
+
+
+def describe_time(seconds: float, detail: str, quick_flags: str) -> str:
+    advice = f" For a quick version, add: {quick_flags}" if seconds > DAY else ""
+    return f"Expected time: about {duration(seconds)}{detail}.{advice}"

@@ -71,6 +71,8 @@ class Result(Frozen):
     sources: tuple[str, ...]
     earlier_sources: tuple[str, ...] = ()  # of the runs that its weights came from
     seen_targets: tuple[str, ...] = ()  # held-out domains that an earlier run or `adapt` saw: no clean test
+    # An earlier run trained on its validation images. If it did so itself, its settings say that.
+    earlier_trained_on_validation: bool = False
     fingerprint: str
     stored_size: int
     bits: int | None = None  # that `augment` took 16-bit files to use; None if it met no such file

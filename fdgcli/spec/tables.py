@@ -15,6 +15,7 @@ Published = float | Literal["-"]
 
 class Column(Frozen):
     label: str
+    latex: str = ""  # stands for the label in the .tex files, as it is written
     dataset: str | None = None  # else the table's
     target: str | None = None  # else the mean over each domain in turn
     set: dict[str, Any] = Field(default_factory=dict)
@@ -23,6 +24,7 @@ class Column(Frozen):
 
 class Row(Frozen):
     label: str
+    latex: str = ""
     set: dict[str, Any] = Field(default_factory=dict)
     published: tuple[Published, ...] = ()
     mean: float | None = None  # as printed
@@ -39,6 +41,7 @@ class Block(Frozen):
     """Rows that share a backbone and a baseline."""
 
     label: str = ""
+    latex: str = ""
     source: str = ""
     set: dict[str, Any] = Field(default_factory=dict)
     when: dict[str, dict[str, Any]] = Field(default_factory=dict)  # more settings, by dataset
@@ -65,6 +68,11 @@ class Table(Frozen):
     search: dict[str, Any] = Field(default_factory=dict)  # ranges for --trials, in place of the declared ones
     columns: tuple[Column, ...] = ()  # else each domain of the dataset
     blocks: tuple[Block, ...] = Field(min_length=1)
+
+    def latex_labels(self) -> dict[str, str]:
+        labelled: list[Column | Block | Row] = [*self.columns, *self.blocks]
+        labelled += (row for block in self.blocks for row in block.rows)
+        return {part.label: part.latex for part in labelled if part.latex}
 
     @model_validator(mode="before")
     @classmethod

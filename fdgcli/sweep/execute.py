@@ -11,7 +11,7 @@ from typing import Protocol
 from ..errors import FdgError
 from ..files import read_json
 from ..methods.built_in import built_in_views
-from ..runtime.progress import DAY, ProgressBar, duration
+from ..runtime.progress import ProgressBar, describe_time, duration
 from ..spec.settings import Settings
 from ..spec.workspace import Workspace
 from ..train.run_index import RunIndex
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 _TIMED_STEPS = 3
 _LEAST_CORRECTION_SECONDS = 600  # Near the end, any small error is a third of what is left.
-_QUICK_FLAGS = "--recipe quick --seeds 1 --target NAME"
+QUICK_FLAGS = "--recipe quick --seeds 1 --target NAME"
 
 
 class Launcher(Protocol):
@@ -134,8 +134,7 @@ class Forecast:
         """A log has no progress bar, and the first figure rests on a few steps. So one a third off is corrected."""
         end = time.monotonic() + seconds
         if self.announced_end is None or abs(end - self.announced_end) > max(seconds / 3, _LEAST_CORRECTION_SECONDS):
-            advice = f" For a quick version, add: {_QUICK_FLAGS}" if seconds > DAY else ""
-            log.info("Expected time: about %s, with %d at once.%s", duration(seconds), at_once, advice)
+            log.info("%s", describe_time(seconds, f", with {at_once} at once", QUICK_FLAGS))
             self.announced_end = end
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean, stdev
 
+from ..evaluate.seeds import interval_of_mean
 from ..methods.registry import Registry
 from .caption import caption, published_notes
 from .jobs import Job
@@ -29,12 +30,8 @@ class _Measured:
 def paired_difference(values: BySeed, baseline: BySeed) -> Difference | None:
     """The mean difference and its 95% interval, by Student's t."""
     gains = [value - baseline[seed] for seed, value in values.items() if seed in baseline]
-    if len(gains) < 2:
-        return Difference(gains[0], None, None, 1) if gains else None
-    from scipy.special import stdtrit
-
-    margin = float(stdtrit(len(gains) - 1, 0.975)) * stdev(gains) / len(gains) ** 0.5
-    return Difference(fmean(gains), fmean(gains) - margin, fmean(gains) + margin, len(gains))
+    low, high = interval_of_mean(gains) or (None, None)
+    return Difference(fmean(gains), low, high, len(gains)) if gains else None
 
 
 def tabulate(plan: Plan, found: Outcomes) -> TableResult:
@@ -77,6 +74,7 @@ def tabulate(plan: Plan, found: Outcomes) -> TableResult:
         done=len(found.results),
         seconds=sum(result.seconds for result in found.results.values()),
         failed={found.folders[key]: reason for key, reason in found.failures.items()},
+        latex_labels=table.latex_labels(),
         selections=[_selection(plan, trial, found) for trial in chosen if plan.variation.search.trials > 1],
     )
 

@@ -77,4 +77,8 @@ class TableResult:
     seconds: float
     failed: dict[str, str]  # the reason, by run folder
     selections: list[Selection]
+    latex_labels: dict[str, str] = field(default_factory=dict)  # by the label that each replaces in the .tex files
+    # Of a dry run: the time on this machine for the runs to do, apart from those that could not be timed.
+    expected_seconds: float | None = None
+    untimed: int = 0
     files: list[str] = field(default_factory=list)

@@ -7,7 +7,7 @@ import warnings
 from dataclasses import dataclass, field, replace
 from logging.handlers import BufferingHandler
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..errors import explain, log_warning
 from ..files import write_json, write_text
@@ -16,6 +16,9 @@ from ..methods.registry import Registry
 from ..spec.runs import RunFolder, RunSpec
 from ..spec.workspace import Workspace
 from ..train.run_index import RunIndex
+
+if TYPE_CHECKING:
+    from ..train.run import Trainer
 
 GAP_FILE = "gap.json"
 WARNINGS_FILE = "warnings.json"  # lasts until the sweep has printed them
@@ -31,6 +34,16 @@ class TrainOptions:
     weights_file: Path | None = None
     registry: Registry = field(default_factory=Registry)
     cuda_graph: bool | None = None
+
+    def trainer(self, workspace: Workspace, spec: RunSpec, runs_on_device: int = 1) -> "Trainer":
+        from ..data.shards import Shards
+        from ..runtime.hardware import Hardware
+        from ..train.run import Trainer
+
+        shards = Shards(workspace.shards / spec.dataset, spec.fingerprint)
+        chosen = Hardware.choose(self.device, self.precision, self.compile, self.stream, self.cuda_graph)
+        hardware = replace(chosen, runs_on_device=runs_on_device)
+        return Trainer(workspace, shards, hardware, self.registry, self.weights_file, self.tensorboard)
 
 
 @dataclass(frozen=True)
@@ -73,25 +86,16 @@ class Task:
     def _train(self, device: str, threads: int | None, runs_on_device: int) -> RunFolder:
         import torch
 
-        from ..data.shards import Shards
-        from ..runtime.hardware import Hardware
-        from ..train.run import Trainer
-
         if threads:
             torch.set_num_threads(threads)
-        options, shards = self.options, Shards(self.workspace.shards / self.spec.dataset, self.spec.fingerprint)
-        hardware = replace(
-            Hardware.choose(device, options.precision, options.compile, options.stream, options.cuda_graph),
-            runs_on_device=runs_on_device,
-        )
-        trainer = Trainer(self.workspace, shards, hardware, options.registry, options.weights_file, options.tensorboard)
+        trainer = replace(self.options, device=device).trainer(self.workspace, self.spec, runs_on_device)
         folder = trainer.train(self.spec)
         if self.measures_gap:
             from ..evaluate.analyses import domain_gap
             from ..evaluate.subjects import on_shards
             from ..evaluate.trained import Trained
 
-            subject = on_shards(Trained.load(folder.path, hardware.device, options.registry), shards)
+            subject = on_shards(Trained.load(folder.path, trainer.hardware.device, trainer.registry), trainer.shards)
             write_json(folder.path / GAP_FILE, domain_gap(subject))
         return folder
 

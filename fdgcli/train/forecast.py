@@ -12,11 +12,12 @@ import numpy as np
 
 from ..data.shards import Shards
 from ..data.splits import Split
+from ..errors import counted
 from ..methods.base import Training
 from ..models.backbones import blank_backbone
 from ..models.network import Network
 from ..models.scoring import predict
-from ..runtime.progress import DAY, ProgressBar, Update, duration
+from ..runtime.progress import ProgressBar, Update, describe_time
 from ..spec.settings import Settings
 from .batches import Batches
 from .draws import share_done
@@ -47,7 +48,7 @@ def is_worth_timing(settings: Settings, costs: Sequence[Cost]) -> bool:
 
 
 def expected_seconds(trainer: Trainer, settings: Settings, split: Split, costs: Sequence[Cost]) -> list[float]:
-    """For runs that differ in their target alone. It needs no download, and leaves nothing behind."""
+    """For runs that take the same time for an image. It needs no download, and leaves nothing behind."""
     hardware, sizes = trainer.hardware, settings.input_sizes
     methods = trainer.registry.for_training(settings)
     network = Network(blank_backbone(settings, len(split.classes)), settings, split.classes, methods)
@@ -108,9 +109,8 @@ def _seconds_of(work: Callable[[], object]) -> float:
     return statistics.median_low(times)
 
 
-def describe_time(seconds: float, runs: int) -> str:
-    advice = f" For a quick version, add: {_QUICK_FLAGS}" if seconds > DAY else ""
-    return f"Expected time: about {duration(seconds)} for {runs} run{'s' * (runs != 1)}.{advice}"
+def describe_runs_time(seconds: float, runs: int) -> str:
+    return describe_time(seconds, f" for {counted(runs, 'run')}", _QUICK_FLAGS)
 
 
 @dataclass
@@ -124,7 +124,7 @@ class Announcer:
     _has_timed_steps: bool = False
 
     def say(self, seconds: float) -> None:
-        log.info("%s", describe_time(seconds, self.runs_left))
+        log.info("%s", describe_runs_time(seconds, self.runs_left))
         self._said = seconds, time.monotonic()
 
     @contextmanager

@@ -13,6 +13,7 @@ from ..data.copies import shown_in, sketches
 from ..data.manifest import Manifest, prepared
 from ..data.shards import Shards
 from ..data.signatures import SIGNATURE_LENGTH, Signatures
+from ..data.splits import split_for
 from ..errors import FdgError
 from ..files import write_bytes
 from ..spec.runs import RunFolder
@@ -65,3 +66,13 @@ class Seen:
     def write(self, run: RunFolder) -> None:
         np.savez(content := io.BytesIO(), signatures=self.signatures, stands_for=self.stands_for)
         write_bytes(run.seen_file, content.getbuffer())
+
+
+def trained_on(run: RunFolder, shards: Shards, rows: Ints) -> bool:
+    """Whether a run on these very data learnt from some of the rows, or started from a run that did."""
+    settings, result = run.spec().settings, run.result()
+    if result.fingerprint != shards.manifest.fingerprint:
+        return False
+    split = split_for(shards, settings)
+    knew_all = settings.train_on_validation or result.earlier_trained_on_validation
+    return bool(np.isin(rows, split.source_rows if knew_all else split.train).any())

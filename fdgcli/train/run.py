@@ -29,7 +29,7 @@ from ..spec.weights_source import run_of
 from ..spec.workspace import Workspace
 from ..version import __version__
 from . import notes
-from .lineage import Seen
+from .lineage import Seen, trained_on
 from .record import Recorder
 from .run_index import RunIndex
 from .stages import Work, run_stages
@@ -92,12 +92,13 @@ class Trainer:
     def _train(self, spec: RunSpec, folder: RunFolder, work: Work, split: Split, weights: str) -> None:
         settings, hardware, shards = spec.settings, self.hardware, self.shards
         noted = _warned([*split.notes, *notes.before_training(shards, split, settings, work.methods)])
-        seen, seen_targets = Seen(), list[str]()
+        seen, seen_targets, knew_validation = Seen(), list[str](), False
         if earlier := run_of(self.weights_file):
             seen = Seen.by(earlier, self.workspace)
             known = {*earlier.result().seen_domains, *seen.domains_among(shards, split.target)}
             seen_targets = [domain for domain in settings.target if domain in known]
-            noted += _warned(take_over(work.network, earlier, seen_targets))
+            knew_validation = trained_on(earlier, shards, split.validation)
+            noted += _warned(take_over(work.network, earlier, seen_targets, knew_validation))
         if hardware.leads:
             write_json(folder.settings_file, spec.model_dump(mode="json"))
         run_stages(work)
@@ -122,6 +123,7 @@ class Trainer:
             sources=split.sources,
             earlier_sources=earlier.result().seen_domains if earlier else (),
             seen_targets=tuple(seen_targets),
+            earlier_trained_on_validation=knew_validation,
             fingerprint=spec.fingerprint,
             stored_size=shards.manifest.size,
             bits=shards.manifest.known_bits,

@@ -33,13 +33,17 @@ def plan_runs(trainer: Trainer, specs: Sequence[RunSpec], always_times: bool = F
     """
     folders = [*map(RunIndex(trainer.workspace).folder_of, specs)]
     to_do = [place for place, folder in enumerate(folders) if not folder.finished]
-    splits = [split_for(trainer.shards, specs[place].settings) for place in to_do]
+    planned = [specs[place].settings for place in to_do]
+    # A table's runs may be thousands, and the sizes of their splits go by the target.
+    by_target = {(settings.target, settings.split): settings for settings in planned}
+    splits = {key: split_for(trainer.shards, settings) for key, settings in by_target.items()}
+    costs = [cost_of_run(settings, splits[settings.target, settings.split]) for settings in planned]
     settings, seconds = specs[0].settings, {}
-    costs = [cost_of_run(settings, split) for split in splits]
     is_wanted = always_times or (not trainer.hardware.is_cuda and is_worth_timing(settings, costs))
     if to_do and trainer.hardware.ranks == 1 and is_wanted:
         trainer.hardware.tune()
-        seconds = dict(zip(to_do, expected_seconds(trainer, settings, splits[0], costs), strict=True))
+        split = next(iter(splits.values()))
+        seconds = dict(zip(to_do, expected_seconds(trainer, planned[0], split, costs), strict=True))
     return [
         PlannedRun(folder.path, spec, seconds.get(place, 0.0) * (1 - _share_done(folder)))
         for place, (folder, spec) in enumerate(zip(folders, specs, strict=True))

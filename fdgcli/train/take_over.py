@@ -12,7 +12,7 @@ from .head import classifiers
 
 
 @torch.no_grad()
-def take_over(network: Network, earlier: RunFolder, seen_targets: Sequence[str]) -> list[str]:
+def take_over(network: Network, earlier: RunFolder, seen_targets: Sequence[str], knew_validation: bool) -> list[str]:
     """Loads its tail and its normalisation, and its head by the classes' names. Gives notes for the user."""
     state, blank, result = read_state(earlier.weights_file), network.state_dict(), earlier.result()
     unused = []
@@ -26,14 +26,19 @@ def take_over(network: Network, earlier: RunFolder, seen_targets: Sequence[str])
             unused.append(part)
 
     names = {parameter: name for name, parameter in network.named_parameters()}
-    for parameter in (parameter for layer in classifiers(network) for parameter in layer.parameters()):
+    head = [parameter for layer in classifiers(network) for parameter in layer.parameters()]
+    if any(state[names[parameter]].shape[1:] != parameter.shape[1:] for parameter in head):
+        head, unused = [], [*unused, "head"]  # It reads a flattened map, of another input size.
+    for parameter in head:
         for row, name in enumerate(network.classes):
             parameter[row] = state[names[parameter]][result.classes.index(name)] if name in result.classes else 0
-    return list(_notes(unused, seen_targets))
+    return list(_notes(unused, seen_targets, knew_validation))
 
 
-def _notes(unused: Sequence[str], seen_targets: Sequence[str]) -> Iterator[str]:
+def _notes(unused: Sequence[str], seen_targets: Sequence[str], knew_validation: bool) -> Iterator[str]:
     if unused:
         yield f"These parts of the earlier run do not fit this network, and are left out: {first_few(unused)}."
     if seen_targets:
         yield f"An earlier run trained on {first_few(seen_targets)}, so that is no unseen domain for this one."
+    if knew_validation:
+        yield "An earlier run trained on validation images of this one, so their score is too high."

@@ -199,3 +199,16 @@ def test_a_full_disk_is_freed_though_it_has_no_room_for_a_lock_or_a_manifest(fdg
         assert fdg("clean", "--views")["freed_bytes"] > 0
     assert all(name.startswith("original") for name in shard_bytes(prepared))
     assert fdg.train(*SHORT, "--method", "highpass")["target"] == "sand"
+
+
+def test_a_validation_score_of_images_that_were_trained_on_is_marked_and_ranks_last(fdg, prepared):
+    clean_run, on_all = fdg.train(*SHORT), fdg.train(*SHORT, "--set", "train_on_validation=true")
+    of_clean, of_all = (fdg.train(*SHORT, "--weights", run["run"]) for run in (clean_run, on_all))
+    grandchild = fdg.train(*SHORT, "--weights", of_all["run"])
+    resplit = fdg.train(*SHORT, "--weights", clean_run["run"], "--set", "split=domainbed")
+    assert "An earlier run trained on validation images" in fdg.stderr
+    listed = fdg("runs", "--sort", "val_accuracy", "--reverse")["runs"]
+    assert [run["trained_on_validation"] for run in listed] == [False] * 2 + [True] * 4
+    assert {run["run"] for run in listed[:2]} == {clean_run["run"], of_clean["run"]}
+    marked = {line.split()[0] for line in fdg.invoke("runs").stdout.splitlines() if "* " in line}
+    assert marked == {"*", *(Path(run["run"]).name for run in (on_all, of_all, grandchild, resplit))}

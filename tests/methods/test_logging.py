@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from fdgcli.report import figures
 from fdgcli.train import record
 
 from ..support import TINY, metrics, set_aside, torchrun
@@ -86,3 +87,15 @@ def test_tensorboard_gets_them(fdg):
 
     events = EventAccumulator(f"{fdg.train(*FLAGS, '--tensorboard')['run']}/tensorboard").Reload()
     assert [(event.step, event.value) for event in events.Scalars("counting.step")] == [(6, 2.5), (12, 8.5)]
+
+
+def test_the_report_draws_each_for_the_runs_that_have_it(fdg, monkeypatch):
+    drawn, draw = {}, figures.line_chart
+    monkeypatch.setattr(
+        figures, "line_chart", lambda panels, *given, **more: drawn.update(panels) or draw(panels, *given, **more)
+    )
+    runs = [fdg.train(*FLAGS)["run"], fdg.train("--method", "erm", "--epochs", 1)["run"]]
+    fdg("eval", *runs, "--plugin", "counting.py", "--analysis", "none", "--report", "page.html", "--figures", "out")
+    assert drawn["counting.step"] == {"counting (from scratch)": [(1, 2.5), (2, 8.5)]}
+    assert Path("page.html").read_text().count("A value that a method logged") == 6
+    assert len(list(Path("out").glob("logged_?.png"))) == 6

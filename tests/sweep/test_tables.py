@@ -266,3 +266,14 @@ def test_a_benchmark_is_the_same_in_any_spelling():
     Path("own.toml").write_text(OWN_TABLE.replace('"pacs"', '"PACS"'))
     plan = plan_for("own.toml", dataset="pacs")
     assert plan.differences == [] and [column.place for column in plan.columns] == [0, 1]
+
+
+def test_a_label_holds_latex_only_where_its_file_asks_and_only_in_the_tex_files(reported, fdg):
+    text = OWN_TABLE.replace('label = "A_1"', "label = 'A_1', latex = '$A_1$'")
+    Path("own.toml").write_text(text.replace("x = 1 }", r"x = 1, latex = '[w/o] \bfseries $I_k$' }"))
+    fdg("ablate", "--table", "own.toml", "--report-only", "--output", "out")
+    for tex in (Path("out", name).read_text() for name in ("own.tex", "own-measured.tex")):
+        assert "Row & {$A_1$} & Sketch" in tex
+        assert "\n{[w/o] \\bfseries $I_k$} & " in tex
+        assert r"=base \& 5\%" in tex
+    assert not any("bfseries" in Path("out", name).read_text() for name in ("own.md", "own.csv"))

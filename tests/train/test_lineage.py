@@ -19,3 +19,9 @@ def test_a_domain_that_an_ancestor_saw_is_known_under_another_name(fdg, prepared
     assert parent["seen_targets"] == ["west"] and "trained on west" in fdg.stderr
     assert fdg.train(*ONE_STEP, "--weights", "last", "--target", "west")["seen_targets"] == ["west"]
     assert fdg.train(*ONE_STEP, "--weights", grandparent)["seen_targets"] == []
+
+
+def test_a_head_that_reads_a_map_of_another_size_starts_anew(fdg, prepared):
+    earlier = fdg.train("--set", "steps=1")
+    later = fdg.train("--set", "steps=1", "--set", "image_size=16", "--weights", earlier["run"])
+    assert "These parts of the earlier run do not fit this network, and are left out: head." in later["notes"]
