@@ -1,3 +1,3 @@
 """Here, and not in the installed metadata, so that a clone runs without an install."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

@@ -12,7 +12,7 @@ _OPTIONS = (
     click.option(
         "--recipe",
         metavar="NAME",
-        help="cnn, digits, mlp, domainbed, quick, strong, probe, probe-then-tune, or your own.",
+        help="cnn, cnn-plus, digits, mlp, domainbed, quick, strong, probe, probe-then-tune, or your own.",
     ),
     click.option("--epochs", type=POSITIVE),
     click.option("--lr", type=float, help="The learning rate itself; it is never rescaled."),

@@ -23,6 +23,11 @@ from .resolve import resolve
 
 log = logging.getLogger(__name__)
 
+_ABOUT_THE_PAPERS_RUN = (
+    "This is the paper's recipe as fdg reads it, which stays below the published scores on PACS. "
+    "There, --recipe strong scores higher at a tenth of the cost. See docs/results.md."
+)
+
 
 def train_runs(
     dataset: str | os.PathLike[str] | None = None,
@@ -84,6 +89,8 @@ def train_runs(
     targets = _targets(manifest, listed(target) or resolved.target, listed(train_on))
     log.info("Dataset: %s%s, %d pixels.", folder.name, "" if dataset else " (the one prepared last)", manifest.size)
     log.info("Recipe %s: %s", recipe, describe({k: v for k, v in resolved.in_effect().items() if k != "target"}))
+    if recipe == "cnn" and resolved.pretrained and resolved.view_count:
+        log.info("%s", _ABOUT_THE_PAPERS_RUN)
 
     # Importing torch takes seconds, so it comes after all that a typing error could stop.
     from ..data.shards import Shards

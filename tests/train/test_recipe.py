@@ -161,3 +161,27 @@ def test_strong_names_its_methods_and_keeps_to_its_cost(dataset, images, share):
     strong, papers = settings_for(dataset, recipe="strong"), settings_for(dataset)
     assert "trivial-augment" in strong.method_names and pixels(strong) <= share * pixels(papers)
     assert settings_for(dataset, recipe="strong", method="erm").method == "erm"
+
+
+@pytest.mark.parametrize(
+    ("choices", "expected"),
+    [
+        ({}, "frozen"),
+        ({"backbone": "resnet50", "method": "erm"}, "frozen"),
+        ({"recipe": "cnn-plus"}, "frozen"),
+        ({"weights": "none"}, "mixed"),  # A random network has no statistics to keep.
+        ({"recipe": "digits"}, "mixed"),
+    ],
+)
+def test_the_papers_recipe_keeps_the_pretrained_statistics(choices, expected):
+    assert settings_for("pacs", **choices).batch_norm == expected
+
+
+def test_the_papers_run_points_to_strong_and_that_advice_works(fdg, prepared):
+    save_file(timm.create_model("test_resnet").state_dict(), "weights.safetensors")
+    flags = ("--backbone", "test_resnet", "--weights", "weights.safetensors", "--target", "sand", "--device", "cpu")
+    flags += ("--set", "steps=1", "--set", "image_size=32", "--batch-size", 4)
+    fdg("train", *flags, "--recipe", "cnn")
+    assert "--recipe strong scores higher" in fdg.stderr
+    assert fdg("train", *flags, "--recipe", "strong")["runs"][0]["method"] == "edges+mixstyle+trivial-augment"
+    assert "scores higher" not in fdg.stderr
