@@ -14,6 +14,8 @@ from ..data.sources.listing import Listing
 # A few chunks with all their views are in memory at once.
 _CHUNK_BYTES = 24 * 2**20
 _MOST_ROWS = 2048
+# Raise it when a format other than these, such as DICOM, starts to give other pixels. Its files are then read again.
+_READERS_REVISION, _PLAIN_ENDINGS = b"2", (".jpg", ".jpeg", ".png")
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,9 @@ def plan_chunks(listing: Listing, size: int, bits: int = ALL_BITS) -> list[Sourc
     for _, entries in itertools.groupby(listing.entries, key=lambda entry: entry.domain):
         for group in _cut(entries, most):
             stamps = [(entry.domain, entry.label, entry.path, _stamp(root + entry.path)) for entry in group]
-            chunks.append(SourceChunk(hashlib.sha256(context + ascii(stamps).encode()).hexdigest()[:16], group))
+            is_plain = all(entry.path.lower().endswith(_PLAIN_ENDINGS) for entry in group)
+            content = context + ascii(stamps).encode() + (b"" if is_plain else _READERS_REVISION)
+            chunks.append(SourceChunk(hashlib.sha256(content).hexdigest()[:16], group))
     return chunks
 
 

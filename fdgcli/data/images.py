@@ -13,7 +13,7 @@ from fdg_kernels.definitions import Images
 
 from ..errors import first_few
 from . import pillow_files
-from .dicom_files import DICOM_MARK, DICOM_MARK_AT, read_dicom
+from .dicom_files import DICOM_MARK, DICOM_MARK_AT, is_dicom, read_dicom
 from .pillow_files import HEIC_MARKS, JPEG_START, PNG_START
 from .pillow_scope import PillowScope
 from .samples import ALL_BITS, MAX_PIXELS, Samples, UnreadableImage, refuse_measured_alpha
@@ -73,7 +73,7 @@ class ImageReader:
 
     def _decode(self, file: IO[bytes], start: bytes, path: Path) -> tuple[Samples | Image.Image, int]:
         """The picture and its EXIF orientation, by the file's content and not by its name."""
-        if start[DICOM_MARK_AT:] == DICOM_MARK:
+        if is_dicom(start, path):
             return read_dicom(file), 1
         if start.startswith(_TIFF_STARTS):
             from .tiff_files import read_tiff  # tifffile is slow to import.
