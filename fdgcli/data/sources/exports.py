@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import compress
+from itertools import compress, product
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -14,12 +14,18 @@ from xml.etree import ElementTree
 
 from ...errors import FdgError
 from ...spec.base import read_text
-from .columns import column_for
+from .columns import column_for, may_be_label
 from .table_files import Table, cell_text, require_small, table_of
+from .vocabulary import role_of
 
 ENDINGS = (".json", ".xml", ".xlsx", ".xls", ".ods")
 
 Record = dict[str, Any]
+
+_MARKS = {"0", "1", "0.0", "1.0"}
+# After any other word, a short number is a part of the name, as in hospital2.tar.
+_BEFORE_SHARD_NUMBER = r"^|[ _.-]?(?=\d{3})|(?:(?<=shard|train|valid)|(?<=test)|(?<=val))[ _.-]?"
+_SHARD_NUMBER = re.compile(rf"(?:{_BEFORE_SHARD_NUMBER})(\d+)(-of-\d+)?$")
 
 
 def read_export(file: Path) -> Table:
@@ -45,10 +51,25 @@ def as_label_studio(table: Table) -> Table:
     return replace(table, cells=table.cells | {column: paths}, is_export=True)
 
 
+def as_roboflow(table: Table) -> Table:
+    """In its _classes.csv, each column of 0 and 1 is a class, even one that is called "label" or "site"."""
+    marks, rows = _marks(table.cells)
+    others = {name: cells for name, cells in table.cells.items() if name not in marks}
+    for name, cells in others.items():
+        if 0 < len(odd := [row for row, cell in enumerate(cells) if cell not in _MARKS]) < len(cells) / 2:
+            raise table.fault(odd[0], f"the class {name} is marked with {cells[odd[0]]!r:.40}, and not with 0 or 1.")
+    return replace(table, cells=others | {"label": [*map(cell_text, rows)]}, is_export=True) if rows else table
+
+
+def _marks(columns: Mapping[str, Sequence[str]]) -> tuple[list[str], list[list[str]]]:
+    """The columns of 0 and 1, and for each row those with a 1."""
+    marks = {name: cells for name, cells in columns.items() if name and set(cells) <= _MARKS}
+    return [*marks], [[*compress(marks, map(float, row))] for row in zip(*marks.values(), strict=True)]
+
+
 def one_hot_labels(columns: Mapping[str, Sequence[str]]) -> list[str]:
-    """Each row's class, or the list of its classes, where each class has a column of 0 and 1, as in _classes.csv."""
-    marks = {name: cells for name, cells in columns.items() if name and set(cells) <= {"0", "1", "0.0", "1.0"}}
-    rows = [[*compress(marks, map(float, row))] for row in zip(*marks.values(), strict=True)]
+    """Each row's class, or the list of its classes, where each class has a column of 0 and 1."""
+    marks, rows = _marks(columns)
     counts = Counter(map(len, rows))
     is_one_hot = len(marks) > 1 and counts[1] > counts[0] and (max(counts) == 1 or len(marks) == len(columns))
     return list(map(cell_text, rows)) if is_one_hot else []
@@ -89,14 +110,14 @@ def shard_folder(name: str, contents: Path) -> str:
         and 4 * labels >= len(files)
         and all(file.parent == contents or file.suffix != ".json" for file in files)
     )
-    return re.sub(r"[ _.-]?(\d{3,})(-of-\d+)?$", r"/shard-\1", name).lstrip("/") if is_shard else ""
+    return _SHARD_NUMBER.sub(r"/shard-\1", name).lstrip("/") if is_shard else ""
 
 
 def _json_records(content: Any) -> tuple[list[Record], bool]:
     """The records, and whether a labelling tool wrote them."""
     if isinstance(content, list) and all(isinstance(record, dict) for record in content):
         if content and "data" in content[0] and "annotations" in content[0]:
-            return [record for task in content for record in _label_studio_records(task)], True
+            return _label_studio_records(content), True
         return content, False
     if isinstance(content, dict) and isinstance(content.get("labels"), dict):  # FiftyOne's labels.json
         classes = content.get("classes")
@@ -108,31 +129,57 @@ def _json_records(content: Any) -> tuple[list[Record], bool]:
             {
                 name: _fiftyone_label(value, None)
                 for name, value in sample.items()
-                if name[0] != "_" and name != "metadata"
+                if name[0] != "_" and name not in ("metadata", "tags")
             }
+            | _fiftyone_tags(sample.get("tags") or [])
             for sample in content["samples"]
         ], True
     return [], False
 
 
-def _label_studio_records(task: Record) -> Iterator[Record]:
+def _label_studio_records(tasks: Sequence[Record]) -> list[Record]:
     """One record for each annotation, with a field for each question, as its CSV export has them."""
-    for annotation in [done for done in task["annotations"] if not done.get("was_cancelled")] or [{"result": []}]:
-        answers = [answer for answer in annotation["result"] if "choices" in answer.get("value", {})]
-        choices = {answer.get("from_name", "choice"): answer["value"]["choices"] for answer in answers}
-        yield task["data"] | choices | {"annotation_id": annotation.get("id")}
+    pairs = []
+    for task in tasks:
+        for annotation in [done for done in task["annotations"] if not done.get("was_cancelled")] or [{"result": []}]:
+            answers = [answer for answer in annotation["result"] if "choices" in answer.get("value", {})]
+            choices = {answer.get("from_name", "choice"): answer["value"]["choices"] for answer in answers}
+            pairs.append((task["data"] | {"annotation_id": annotation.get("id")}, choices))
+    # A field that came with the tasks, and that has a question's values, holds the labels that annotators correct.
+    imported, answered = (table_of(Path(), enumerate(side)).cells for side in zip(*pairs, strict=True))
+    corrections = [
+        (field, question)
+        for field, question in product(filter(may_be_label, imported), answered)
+        if set(imported[field]) & set(answered[question]) - {""}
+    ]
+    for data, own in pairs:
+        for field, question in corrections:
+            data[field] = own[question] = own.get(question, data.get(field))
+    return [data | own for data, own in pairs]
+
+
+def _fiftyone_tags(tags: Sequence[str]) -> Record:
+    """A sample's split stands among its other tags."""
+    splits = [tag for tag in tags if role_of(tag)]
+    return {"tags": [tag for tag in tags if tag not in splits]} | ({"split": splits} if splits else {})
 
 
 def _fiftyone_label(value: Any, classes: Sequence[str] | None) -> Any:
     if isinstance(value, list):
         return [_fiftyone_label(inner, classes) for inner in value]
     if isinstance(value, dict) and "bounding_box" not in value:
-        value = value.get("label")
+        is_list = "classifications" in value
+        return _fiftyone_label(value["classifications"] if is_list else value.get("label"), classes)
     return classes[value] if classes and isinstance(value, int) else value
 
 
 def _cvat_records(annotations: ElementTree.Element) -> Iterator[Record]:
-    if annotations.find("image/tag") is not None:
-        for image in annotations.iterfind("image"):
-            path = "/".join(filter(None, (image.get("subset"), image.get("name"))))
-            yield {"path": path, "label": sorted({tag.attrib["label"] for tag in image.iterfind("tag")})}
+    """Where all tags are one label, their attributes hold the classes."""
+    labels = {tag.attrib["label"] for tag in annotations.iterfind("image/tag")}
+    has_attributes = len(labels) == 1 and annotations.find("image/tag/attribute") is not None
+    for image in annotations.iterfind("image") if labels else ():
+        record: Record = {"path": "/".join(filter(None, (image.get("subset"), image.get("name"))))}
+        if has_attributes:
+            yield {value.attrib["name"]: value.text for value in image.iterfind("tag/attribute")} | record
+        else:
+            yield record | {"label": sorted({tag.attrib["label"] for tag in image.iterfind("tag")})}

@@ -94,6 +94,11 @@ class Facts:
     def found(self, root: Path, name: str, paths: Sequence[str], meanings: Mapping[str, Meaning]) -> Found:
         """A table beats the `meanings` of folders. `name` is the domain where neither gives one."""
         said = {path: meanings.get(folder_of(path), SILENT) for path in paths}
+        if joined := _lists_of_others(set(self.labels.values())):
+            raise FdgError(
+                f"Some images of {self.tables[0].file} have several labels, such as {first_few(joined, 3)}, and fdg "
+                "takes one. Keep one for each image or, if such a label is one class, join its words with _."
+            )
         ids = self._ids()
         if not self.domains and "domain" not in self.given:
             by_folder = [meaning.domain for meaning in said.values()]
@@ -137,3 +142,13 @@ class Facts:
                 choices = flags("domain", {name: cells.values() for name, cells in sites.items()})
                 raise FdgError(f"A column may hold the domains. Choose:{choices}\n  --columns domain=  (one domain)")
             self.domains, self.used["domain"] = cells, name
+
+
+def _lists_of_others(labels: set[str]) -> list[str]:
+    """The labels that are made of other labels. With spaces alone it takes two, as "car mirror" is one class."""
+
+    def lists(separator: str) -> list[str]:
+        parts = {label: {part.strip() for part in re.split(separator, label)} for label in labels}
+        return sorted(f"'{label}'" for label in labels if len(parts[label]) > 1 and parts[label] <= labels)
+
+    return lists("[,;|+/&]") or (spaced if len(spaced := lists(" +")) > 1 else [])

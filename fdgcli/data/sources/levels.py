@@ -67,7 +67,8 @@ def _roles(tree: Tree, labels: Collection[str]) -> dict[str, str]:
     if is_split and len(roles) == len(tree):
         return roles
     if labels:
-        return {name: role_of(name) for name in tree if role_of(name) and (name not in labels or name in tree[name])}
+        roles = {name: role_of(name) for name in tree if role_of(name) and (name not in labels or name in tree[name])}
+        return roles | ({"default": TRAIN} if roles and "default" in tree else {})  # CVAT's tasks without a subset
     if is_split and set() < {name for name in tree if _branches(tree[name])} <= roles.keys():
         return dict.fromkeys(tree, _LEFT_OUT) | roles  # The others hold images that are still to be labelled.
     return roles if len(tree) == 1 and all(role_of(name) and tree[name] for name in tree) else {}

@@ -44,6 +44,7 @@ class PathIndex:
 
         def by_name(path: str) -> str | FdgError:
             found = self.find(path, by_name=True) or self.find(_UPLOAD_PREFIX.sub("", path), by_name=True)
+            found = found or self._by_uploaded_name.get(_UPLOAD_PREFIX.sub("", path).rpartition("/")[2], [])
             found = [place for place in found if place.startswith(f"{folder}/")] or found
             found = [place for place in found if role and role_in(folder_of(place)) == role] or found
             if len(found) > 1:
@@ -59,6 +60,14 @@ class PathIndex:
             tails = ("/".join(composed(path).split("/")[-depth:]) for depth in (1, 2))
             for key in {key for tail in tails for key in (tail, posixpath.splitext(tail)[0])}:
                 index[key].append(path)
+        return index
+
+    @cached_property
+    def _by_uploaded_name(self) -> dict[str, list[str]]:
+        """Label Studio stores "leaf (1).jpg" as leaf_1.jpg."""
+        index = defaultdict[str, list[str]](list)
+        for path in self._list_paths():
+            index[re.sub(r"[^-\w.]", "", composed(path).rpartition("/")[2].replace(" ", "_"))].append(path)
         return index
 
 

@@ -1,0 +1,135 @@
+"""What the labelling tools write besides one label for each image."""
+
+import io
+import json
+import tarfile
+
+import pytest
+
+from fdgcli.data.sources.listing import list_images
+
+from .listed import reading, touch
+from .test_readings import refusal
+
+COUNT = 12
+
+
+@pytest.fixture
+def export(tmp_path):
+    def write(name, text, pattern="data/{n}.jpg"):
+        source = touch(tmp_path / "own", [pattern.format(n=n) for n in range(COUNT)])
+        (source / name).write_text(text if isinstance(text, str) else json.dumps(text))
+        return source
+
+    return write
+
+
+def by_number(source, field="label"):
+    entries = list_images(source).entries
+    return {int("".join(filter(str.isdigit, entry.path))): getattr(entry, field) for entry in entries}
+
+
+def cycle(*values):
+    return {n: values[n % len(values)] for n in range(COUNT)}
+
+
+@pytest.mark.parametrize("classes", [("W", "Y", "Z"), ("target", "clutter"), ("label", "split", "domain", "patient")])
+def test_each_of_roboflows_columns_is_a_class(export, classes):
+    rows = [f"{n}.jpg, {', '.join(str(+(own == name)) for name in classes)}" for n, own in cycle(*classes).items()]
+    assert by_number(export("data/_classes.csv", "\n".join([f"filename, {', '.join(classes)}", *rows]))) == cycle(
+        *classes
+    )
+
+
+def test_a_column_that_was_added_to_roboflows_table_is_no_class(export):
+    rows = [f"{n % 2}.0,{n}.jpg,{1 - n % 2}.0,{'ab'[n // 6]}" for n in range(COUNT)]
+    source = export("data/_classes.csv", "\n".join(["Y,filename,N,domain", *rows]))
+    assert reading(source)[:2] == ("a b", "N Y")
+    rows[3] = rows[3].replace("1.0", "n/a")
+    source = export("data/_classes.csv", "\n".join(["Y,filename,N,domain", *rows]))
+    assert "line 5: the class Y is marked with 'n/a'" in refusal(source)
+
+
+@pytest.mark.parametrize("question", ["choice", "state", "label"])
+@pytest.mark.parametrize("field", ["label", "class"])
+def test_an_annotators_answer_beats_the_imported_label(export, field, question):
+    answers = {0: "dog", 1: "dog", 2: "cat", 3: "cat"}
+    tasks = [
+        {"data": {"image": f"/data/local-files/?d=data/{n}.jpg", field: label}, "annotations": []}
+        for n, label in cycle("cat", "dog").items()
+    ]
+    for n, answer in answers.items():
+        tasks[n]["annotations"].append({"result": [{"from_name": question, "value": {"choices": [answer]}}]})
+    assert by_number(export("project.json", tasks)) == cycle("cat", "dog") | answers
+
+
+def test_label_studios_renamed_uploads_find_their_originals(export):
+    rows = [f"{n},{label},/data/upload/1/{n:08x}-Joes_leaf_{n}.jpg" for n, label in cycle("cat", "dog").items()]
+    source = export("project.csv", "\n".join(["annotation_id,choice,image", *rows]), "data/Joe's leaf ({n}).jpg")
+    assert by_number(source) == cycle("cat", "dog")
+
+
+def fiftyone(tags, field):
+    labels = cycle("cat", "dog").items()
+    return {"samples": [{"filepath": f"data/{n}.jpg", "tags": tags(n), "ground_truth": field(c)} for n, c in labels]}
+
+
+def test_fiftyones_split_stands_among_other_tags(export):
+    splits = cycle("train", "validation", "test")
+    samples = fiftyone(lambda n: ["blurry"] * (n % 5 == 0) + [splits[n]], lambda label: {"label": label})
+    assert by_number(export("samples.json", samples), "role") == cycle("t", "v", "x")
+
+
+def test_fiftyones_classifications_are_one_label_or_are_refused(export):
+    one = fiftyone(lambda _: [], lambda label: {"classifications": [{"label": label}]})
+    assert by_number(export("samples.json", one)) == cycle("cat", "dog")
+    two = fiftyone(lambda _: [], lambda label: {"classifications": [{"label": label}, {"label": "pet"}]})
+    assert "['cat', 'pet']" in refusal(export("samples.json", two))
+
+
+def test_cvats_only_tag_may_hold_the_class_as_an_attribute(export):
+    tag = '<image name="{}.jpg"><tag label="surface"><attribute name="state">{}</attribute></tag></image>'
+    images = "".join(tag.format(*pair) for pair in cycle("dry", "wet").items())
+    assert by_number(export("annotations.xml", f"<annotations>{images}</annotations>")) == cycle("dry", "wet")
+
+
+def test_cvats_tasks_without_a_subset_train(tmp_path):
+    subsets, labels = cycle("default", "Validation", "Test"), cycle("cat", "dog")
+    source = touch(tmp_path / "own", [f"images/{subsets[n]}/{n}.jpg" for n in range(COUNT)])
+    images = [f'<image name="{n}.jpg" subset="{subsets[n]}"><tag label="{labels[n]}"/></image>' for n in range(COUNT)]
+    (source / "annotations.xml").write_text(f"<annotations>{''.join(images)}</annotations>")
+    assert reading(source) == ("own", "cat dog", [4, 4, 4])
+
+
+@pytest.mark.parametrize(
+    ("pattern", "domains"),
+    [("{n}", "own"), ("shard_{n}", "shard"), ("train-{n}", "own"), ("hospital{n}", "hospital0 hospital1")],
+)
+def test_webdatasets_shards_may_have_one_digit(tmp_path, pattern, domains):
+    (source := tmp_path / "own").mkdir()
+    for shard in range(2):
+        with tarfile.open(source / f"{pattern.format(n=shard)}.tar", "w") as archive:
+            for n, label in cycle("3", "7").items():
+                for name, content in ((f"{n}.jpg", f"{shard}{n}"), (f"{n}.cls", label)):
+                    (member := tarfile.TarInfo(name)).size = len(content)
+                    archive.addfile(member, io.BytesIO(content.encode()))
+    assert reading(source)[:2] == (domains, "3 7")
+
+
+def labelled(export, *labels):
+    return export("table.csv", "\n".join(["path,label", *(f'data/{n}.jpg,"{c}"' for n, c in cycle(*labels).items())]))
+
+
+@pytest.mark.parametrize("sign", [" ", ",", ", ", ";", "|", "+", " & ", "/"])
+def test_several_labels_in_a_cell_are_refused_by_name(export, sign):
+    labels = ("scab", "rust", "rot", f"scab{sign}rust", f"rot{sign}scab")
+    source = labelled(export, *labels)
+    assert "several labels, such as" in refusal(source)
+    assert f"'scab{sign}rust'" in refusal(source)
+    joined = [label.replace(sign, "_") for label in labels]
+    assert by_number(labelled(export, *joined)) == cycle(*joined)
+
+
+@pytest.mark.parametrize("labels", [("car", "mirror", "car mirror"), ("dog", "hot dog", "tench, Tinca tinca")])
+def test_a_name_of_several_words_is_one_label(export, labels):
+    assert by_number(labelled(export, *labels)) == cycle(*labels)
