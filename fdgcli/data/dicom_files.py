@@ -78,11 +78,11 @@ def _grey_levels(values: NDArray[Any], dataset: "Dataset") -> NDArray[Any] | Non
 
 def _look_up(values: NDArray[Any], table: "Dataset", is_little_endian: bool) -> tuple[NDArray[Any], int]:
     """The table's entries for the values, and its white. pydicom's own index wraps around for large values."""
-    count, first, _ = table.LUTDescriptor
+    count, first, bits = table.LUTDescriptor
     entries, count = table.LUTData, count or 2**16
     if isinstance(entries, bytes):
         entries = np.frombuffer(entries, "u1" if len(entries) < 2 * count else "<u2" if is_little_endian else ">u2")
     entries = np.atleast_1d(entries)[:count]
-    # Files often declare 16 bits and use 12, so the entries themselves say how many.
-    white = 2 ** max(8, int(entries.max()).bit_length()) - 1
+    used = int(entries.max()).bit_length()
+    white = 2 ** max(used, 12 if bits == 16 and used <= 12 else bits) - 1  # Files often declare 16 bits, and use 12.
     return entries.take(np.rint(values).astype(np.int64) - first, mode="clip"), white

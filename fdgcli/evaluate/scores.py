@@ -128,7 +128,7 @@ def scores_of(subject: Subject) -> Scores:
         caveat=caveat,
         seen_targets=[name for name, domain in by_domain.items() if domain["role"] in ("seen", "adapted")],
         adapted=run.spec.adaptation is not None,
-        trained_on_these=run.spec.settings.train_on_validation and not on_target,
+        trained_on_these=run.trained_on_validation and not on_target,
         notes=list(dict.fromkeys([*run.result.notes, *notes])),
         by_domain=by_domain,
         worst_domain=min(by_domain, key=lambda name: by_domain[name]["accuracy"]),

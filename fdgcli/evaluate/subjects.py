@@ -48,7 +48,7 @@ def on_own_data(run: Trained, workspace: Workspace) -> Subject:
 def on_shards(run: Trained, shards: Shards) -> Subject:
     split = split_for(shards, run.spec.settings)
     target, notes = _without_labelled(run, shards, split.target)
-    caveat = "on images that it trained on" if run.spec.settings.train_on_validation and not len(target) else None
+    caveat = "on images that it trained on" if run.trained_on_validation and not len(target) else None
     return Subject(run, shards, target, split.validation, split.notes + notes, caveat, is_as_recorded=True)
 
 

@@ -84,6 +84,10 @@ class Trained:
         return cls(folder, spec, result, network.to_device(device).eval(), methods, Calibration.read(folder))
 
     @property
+    def trained_on_validation(self) -> bool:
+        return self.spec.settings.train_on_validation or self.result.earlier_trained_on_validation
+
+    @property
     def name(self) -> str:
         return self.folder.path.name
 

@@ -86,7 +86,7 @@ def run_table(
         weights: A run or a file of weights to start from.
         pretrained: If false, every run starts from random weights.
         plugins: Files with methods of your own, or subclasses of `Method`.
-        dry_run: Trains and writes nothing. The result counts the runs, and has their `expected_seconds`.
+        dry_run: Trains nothing, and writes no table. The result counts the runs, and has their `expected_seconds`.
         report_only: Trains nothing, and writes what exists so far.
         output: The folder for the files. The default is the workspace's `tables/`.
         jobs: How many runs train at once.

@@ -5,6 +5,7 @@ import logging
 import re
 from collections.abc import Iterator
 from dataclasses import asdict, replace
+from itertools import starmap, zip_longest
 from pathlib import Path
 
 from ..files import write_json, write_text
@@ -90,7 +91,7 @@ def as_latex(result: TableResult) -> str:
         r"\centering\scriptsize\setlength{\tabcolsep}{4pt}",
         rf"\sbox0{{\begin{{tabular}}{{{'l' * labels}{'r' * (len(header) - labels)}}}",
         r"\toprule",
-        " & ".join(_latex_label(result, text) for text in header) + r" \\",
+        " & ".join(starmap(_latex_label, zip_longest(header, [""] * labels + result.column_latexes))) + r" \\",
         *_latex_rows(result, best, with_seeds=len(seeds) > 1),
         r"\bottomrule",
         r"\end{tabular}}",
@@ -102,17 +103,17 @@ def as_latex(result: TableResult) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _latex_label(result: TableResult, label: str) -> str:
-    """The braces keep a leading [ or * from the line break before it, and a font command from what follows."""
-    return f"{{{result.latex_labels[label]}}}" if label in result.latex_labels else latex(label)
+def _latex_label(label: str, own: str) -> str:
+    """`own` is the table's LaTeX for it. Braces keep its [ from the line break before, and its font from the rest."""
+    return f"{{{own}}}" if own else latex(label)
 
 
 def _latex_rows(result: TableResult, best: set[tuple[int, int]], with_seeds: bool) -> Iterator[str]:
     """Published figures get a line of their own below the measured ones, which keeps the table narrow."""
     _, texts, labels = grid(result)
     for place, row in enumerate(result.rows):
-        group = [_latex_label(result, row.block)] * (labels > 1)
-        label = _latex_label(result, row.label) + " (cited)" * row.cited
+        group = [_latex_label(row.block, row.block_latex)] * (labels > 1)
+        label = _latex_label(row.label, row.latex) + " (cited)" * row.cited
         difference = list(map(latex, texts[place][labels + len(row.cells) :]))
         if starts_group := place == 0 or row.block != result.rows[place - 1].block:
             yield r"\midrule"

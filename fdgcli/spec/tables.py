@@ -69,11 +69,6 @@ class Table(Frozen):
     columns: tuple[Column, ...] = ()  # else each domain of the dataset
     blocks: tuple[Block, ...] = Field(min_length=1)
 
-    def latex_labels(self) -> dict[str, str]:
-        labelled: list[Column | Block | Row] = [*self.columns, *self.blocks]
-        labelled += (row for block in self.blocks for row in block.rows)
-        return {part.label: part.latex for part in labelled if part.latex}
-
     @model_validator(mode="before")
     @classmethod
     def _rows_make_one_block(cls, values: Any) -> Any:

@@ -56,7 +56,20 @@ def tabulate(plan: Plan, found: Outcomes) -> TableResult:
         ]
         block, row, is_baseline = planned.block, planned.row, planned.is_baseline
         difference = None if is_baseline else _difference(average, baselines.get(id(block)))
-        rows.append(RowResult(block.label, row.label, row.cited, is_baseline, cells, difference, row.x, row.series))
+        rows.append(
+            RowResult(
+                block.label,
+                row.label,
+                row.cited,
+                is_baseline,
+                cells,
+                difference,
+                row.x,
+                row.series,
+                row.latex,
+                block.latex,
+            )
+        )
 
     source = ", ".join(dict.fromkeys(row.block.source or table.source for row in plan.rows))
     return TableResult(
@@ -74,7 +87,7 @@ def tabulate(plan: Plan, found: Outcomes) -> TableResult:
         done=len(found.results),
         seconds=sum(result.seconds for result in found.results.values()),
         failed={found.folders[key]: reason for key, reason in found.failures.items()},
-        latex_labels=table.latex_labels(),
+        column_latexes=[planned.column.latex for planned in plan.columns] + [""] * has_average,
         selections=[_selection(plan, trial, found) for trial in chosen if plan.variation.search.trials > 1],
     )
 

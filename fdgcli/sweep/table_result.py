@@ -37,6 +37,9 @@ class RowResult:
     difference: Difference | None
     x: float | None
     series: str
+    # For the .tex files, where the table gives them.
+    latex: str = ""
+    block_latex: str = ""
 
 
 @dataclass(frozen=True)
@@ -77,7 +80,7 @@ class TableResult:
     seconds: float
     failed: dict[str, str]  # the reason, by run folder
     selections: list[Selection]
-    latex_labels: dict[str, str] = field(default_factory=dict)  # by the label that each replaces in the .tex files
+    column_latexes: list[str] = field(default_factory=list)  # for the .tex files; empty where the label serves
     # Of a dry run: the time on this machine for the runs to do, apart from those that could not be timed.
     expected_seconds: float | None = None
     untimed: int = 0

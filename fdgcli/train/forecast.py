@@ -48,7 +48,7 @@ def is_worth_timing(settings: Settings, costs: Sequence[Cost]) -> bool:
 
 
 def expected_seconds(trainer: Trainer, settings: Settings, split: Split, costs: Sequence[Cost]) -> list[float]:
-    """For runs that take the same time for an image. It needs no download, and leaves nothing behind."""
+    """For runs that take the same time for an image. It needs no backbone's weights, and makes no run."""
     hardware, sizes = trainer.hardware, settings.input_sizes
     methods = trainer.registry.for_training(settings)
     network = Network(blank_backbone(settings, len(split.classes)), settings, split.classes, methods)

@@ -77,6 +77,7 @@ class Learner:
         self.optimizer = make_optimizer(network, of_methods, settings)
         self.scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.precision == "float16")
         self._graph = GraphedPasses(self._objective, self.logged) if takes_graph(settings, methods, hardware) else None
+        self.has_graph = self._graph is not None
         self._arithmetic_mode: Callable[[], AbstractContextManager[object]] = nullcontext
         # None of fdg's own methods needs a second derivative of the backbone, and that mode slows each operator.
         if settings.plugins and not hardware.compile:

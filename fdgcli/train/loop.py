@@ -104,6 +104,8 @@ class Loop:
             advice = "Lower --batch-size."
             if isinstance(self.batches.feed, ResidentFeed):
                 advice = "The stored images take some of it: add --stream, which leaves the run as it is."
+            if self.learner.has_graph:
+                advice += " --no-cuda-graph frees some too."
             raise FdgError(
                 f"A batch of {len(batch.labels)} images does not fit the device's memory. {advice}"
             ) from None

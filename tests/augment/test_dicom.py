@@ -88,6 +88,7 @@ def test_damaged_compressed_pixels_are_refused(load):
         ({"VOILUTSequence": table(ramp(4096, 4095), kind="US")}, GREY),  # It declares 16 bits, and uses 12.
         ({"VOILUTSequence": table(ramp(4096, 255, "u1"), bits=8)}, GREY),
         ({"VOILUTSequence": table(ramp(4096, 255), bits=8)}, GREY),
+        ({"VOILUTSequence": table(ramp(4096, 2047), bits=12)}, GREY / 2),
         ({"VOILUTSequence": table(ramp(4096, 65535)[::-1])}, 255 - GREY),
         ({"VOILUTSequence": table(ramp(2048, 65535), first=1024)}, (2.0 * GREY - 127.5).clip(0, 255)),
         ({"VOILUTSequence": table(ramp(4096, 65535), first=-1024), "RescaleSlope": 1, "RescaleIntercept": -1024}, GREY),

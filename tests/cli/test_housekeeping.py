@@ -212,3 +212,5 @@ def test_a_validation_score_of_images_that_were_trained_on_is_marked_and_ranks_l
     assert {run["run"] for run in listed[:2]} == {clean_run["run"], of_clean["run"]}
     marked = {line.split()[0] for line in fdg.invoke("runs").stdout.splitlines() if "* " in line}
     assert marked == {"*", *(Path(run["run"]).name for run in (on_all, of_all, grandchild, resplit))}
+    everywhere = fdg("train", "--weights", on_all["run"], "--recipe", "demo", "--target", "none", *SHORT)["runs"][0]
+    assert fdg("eval", everywhere["run"])["runs"][0]["caveat"] == "on images that it trained on"

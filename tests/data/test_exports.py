@@ -63,6 +63,13 @@ def test_an_annotators_answer_beats_the_imported_label(export, field, question):
     assert by_number(export("project.json", tasks)) == cycle("cat", "dog") | answers
 
 
+def test_another_field_with_an_answers_values_labels_nothing(export):
+    tasks = [{"data": {"image": f"data/{n}.jpg", "flash": "yes"}, "annotations": []} for n in range(COUNT)]
+    for n, answer in enumerate(["yes", "no"] * 3):
+        tasks[n]["annotations"].append({"result": [{"from_name": "defect", "value": {"choices": [answer]}}]})
+    assert by_number(export("project.json", tasks)) == dict(enumerate(["yes", "no"] * 3))
+
+
 def test_label_studios_renamed_uploads_find_their_originals(export):
     rows = [f"{n},{label},/data/upload/1/{n:08x}-Joes_leaf_{n}.jpg" for n, label in cycle("cat", "dog").items()]
     source = export("project.csv", "\n".join(["annotation_id,choice,image", *rows]), "data/Joe's leaf ({n}).jpg")
@@ -103,7 +110,7 @@ def test_cvats_tasks_without_a_subset_train(tmp_path):
 
 @pytest.mark.parametrize(
     ("pattern", "domains"),
-    [("{n}", "own"), ("shard_{n}", "shard"), ("train-{n}", "own"), ("hospital{n}", "hospital0 hospital1")],
+    [("{n}", "own"), ("shard_{n}", "shard"), ("train-{n}", "own"), ("strain{n}", "strain0 strain1")],
 )
 def test_webdatasets_shards_may_have_one_digit(tmp_path, pattern, domains):
     (source := tmp_path / "own").mkdir()
@@ -122,7 +129,7 @@ def labelled(export, *labels):
 
 @pytest.mark.parametrize("sign", [" ", ",", ", ", ";", "|", "+", " & ", "/"])
 def test_several_labels_in_a_cell_are_refused_by_name(export, sign):
-    labels = ("scab", "rust", "rot", f"scab{sign}rust", f"rot{sign}scab")
+    labels = ("scab", "rust", "rot", f"scab{sign}rust")
     source = labelled(export, *labels)
     assert "several labels, such as" in refusal(source)
     assert f"'scab{sign}rust'" in refusal(source)
@@ -130,6 +137,6 @@ def test_several_labels_in_a_cell_are_refused_by_name(export, sign):
     assert by_number(labelled(export, *joined)) == cycle(*joined)
 
 
-@pytest.mark.parametrize("labels", [("car", "mirror", "car mirror"), ("dog", "hot dog", "tench, Tinca tinca")])
+@pytest.mark.parametrize("labels", [("mirror", "car mirror", "black/white"), ("dog", "hot dog", "tench, Tinca tinca")])
 def test_a_name_of_several_words_is_one_label(export, labels):
     assert by_number(labelled(export, *labels)) == cycle(*labels)

@@ -277,3 +277,10 @@ def test_a_label_holds_latex_only_where_its_file_asks_and_only_in_the_tex_files(
         assert "\n{[w/o] \\bfseries $I_k$} & " in tex
         assert r"=base \& 5\%" in tex
     assert not any("bfseries" in Path("out", name).read_text() for name in ("own.md", "own.csv"))
+
+
+def test_rows_of_one_label_keep_their_own_latex(fdg):
+    block = "[[blocks]]\nlabel = '{0}'\nlatex = '$B_{0}$'\nrows = [{{ label = 'ours', latex = '$k={0}$' }}]\n"
+    Path("own.toml").write_text("title = ''\ndataset = 'pacs'\n" + block.format(1) + block.format(2))
+    fdg("ablate", "--table", "own.toml", "--report-only", "--output", "out")
+    assert re.findall(r"^{\$B_(.)\$} & {\$k=(.)\$}", Path("out/own.tex").read_text(), re.M) == [("1", "1"), ("2", "2")]

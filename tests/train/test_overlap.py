@@ -99,7 +99,8 @@ def test_a_graph_is_the_default_where_it_is_known_to_be_safe(choices, hardware, 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("backbone", catalog.backbones())
-def test_each_backbone_of_the_catalog_learns_in_its_graph_as_without(fdg, prepared, backbone):
+def test_each_backbone_of_the_catalog_is_captured_by_default(fdg, prepared, backbone):
+    """A run whose graph gives other gradients than the plain step fails by itself."""
     flags = ("--backbone", backbone, "--no-pretrained", "--set", "image_size=224", "--set", "batch_norm=frozen")
     flags += ("--set", "steps=3", "--lr", 1e-5, "--device", "cuda")
     plain, graphed = set_aside(fdg.train(*flags, "--no-cuda-graph")), fdg.train(*flags)

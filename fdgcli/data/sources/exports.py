@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import compress, product
+from itertools import compress
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -14,7 +14,7 @@ from xml.etree import ElementTree
 
 from ...errors import FdgError
 from ...spec.base import read_text
-from .columns import column_for, may_be_label
+from .columns import column_for
 from .table_files import Table, cell_text, require_small, table_of
 from .vocabulary import role_of
 
@@ -24,8 +24,7 @@ Record = dict[str, Any]
 
 _MARKS = {"0", "1", "0.0", "1.0"}
 # After any other word, a short number is a part of the name, as in hospital2.tar.
-_BEFORE_SHARD_NUMBER = r"^|[ _.-]?(?=\d{3})|(?:(?<=shard|train|valid)|(?<=test)|(?<=val))[ _.-]?"
-_SHARD_NUMBER = re.compile(rf"(?:{_BEFORE_SHARD_NUMBER})(\d+)(-of-\d+)?$")
+_SHARD_NUMBER = re.compile(r"(^|(?<![a-z])(?:shard|train|valid|val|test)|(?=[ _.-]?\d{3}))[ _.-]?(\d+)(-of-\d+)?$")
 
 
 def read_export(file: Path) -> Table:
@@ -110,7 +109,7 @@ def shard_folder(name: str, contents: Path) -> str:
         and 4 * labels >= len(files)
         and all(file.parent == contents or file.suffix != ".json" for file in files)
     )
-    return _SHARD_NUMBER.sub(r"/shard-\1", name).lstrip("/") if is_shard else ""
+    return _SHARD_NUMBER.sub(r"\1/shard-\2", name).lstrip("/") if is_shard else ""
 
 
 def _json_records(content: Any) -> tuple[list[Record], bool]:
@@ -145,16 +144,14 @@ def _label_studio_records(tasks: Sequence[Record]) -> list[Record]:
             answers = [answer for answer in annotation["result"] if "choices" in answer.get("value", {})]
             choices = {answer.get("from_name", "choice"): answer["value"]["choices"] for answer in answers}
             pairs.append((task["data"] | {"annotation_id": annotation.get("id")}, choices))
-    # A field that came with the tasks, and that has a question's values, holds the labels that annotators correct.
-    imported, answered = (table_of(Path(), enumerate(side)).cells for side in zip(*pairs, strict=True))
-    corrections = [
-        (field, question)
-        for field, question in product(filter(may_be_label, imported), answered)
-        if set(imported[field]) & set(answered[question]) - {""}
-    ]
-    for data, own in pairs:
-        for field, question in corrections:
-            data[field] = own[question] = own.get(question, data.get(field))
+    # The tasks may have come with labels. A question that has the same values is where annotators correct them.
+    imported, answered = (table_of(Path("the tasks"), enumerate(side)) for side in zip(*pairs, strict=True))
+    if field := column_for("label", imported, {}):
+        for question in (
+            name for name, cells in answered.cells.items() if set(cells) & set(imported.cells[field]) - {""}
+        ):
+            for data, own in pairs:
+                data[field] = own[question] = own.get(question, data.get(field))
     return [data | own for data, own in pairs]
 
 

@@ -145,10 +145,6 @@ class Facts:
 
 
 def _lists_of_others(labels: set[str]) -> list[str]:
-    """The labels that are made of other labels. With spaces alone it takes two, as "car mirror" is one class."""
-
-    def lists(separator: str) -> list[str]:
-        parts = {label: {part.strip() for part in re.split(separator, label)} for label in labels}
-        return sorted(f"'{label}'" for label in labels if len(parts[label]) > 1 and parts[label] <= labels)
-
-    return lists("[,;|+/&]") or (spaced if len(spaced := lists(" +")) > 1 else [])
+    """The labels that are made of other labels, between signs or between spaces."""
+    splits = ((label, re.split(separator, label)) for separator in (r"\s*[,;|+/&]\s*", r"\s+") for label in labels)
+    return sorted({f"'{label}'" for label, parts in splits if len(parts) > 1 and labels.issuperset(parts)})

@@ -50,7 +50,9 @@ class Tune(Stage):
             log.warning("The method that owns the step does not declare scales_its_loss, so this run is in float32.")
         # A GPU is several times slower in float32, so it validates as it trains. The run's scores are taken anew.
         is_approximate = hardware.is_cuda and learner.hardware.precision != "float32"
-        kept: Kept | None = {} if isinstance(batches.feed, ResidentFeed) else None  # the validation images
+        # The validation images stay on the device too, unless they would add much to the training images there.
+        has_room = isinstance(batches.feed, ResidentFeed) and 4 * len(work.split.validation) <= len(work.split.train)
+        kept: Kept | None = {} if has_room else None
 
         def validate() -> tuple[float, float]:
             with learner.hardware.fast_arithmetic() if is_approximate else nullcontext():
