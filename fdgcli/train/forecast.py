@@ -136,7 +136,8 @@ class Announcer:
             update(done, total, *status)
             first[:] = first or [(done, time.monotonic())]
             (start, started), now = first[0], time.monotonic()
-            if not self._has_timed_steps and done - start >= _LEAST_REAL_STEPS and now - started > _LEAST_REAL_SECONDS:
+            has_enough = done - start >= _LEAST_REAL_STEPS and now - started > _LEAST_REAL_SECONDS
+            if has_enough and not self._has_timed_steps and done < total:
                 before, share = (share_done(self.settings, step, total) for step in (start, done))
                 self._correct((self.runs_left - share) * (now - started) / (share - before))
 
