@@ -116,10 +116,11 @@ def input_batches(
     device = next(network.parameters()).device
 
     def pixels_of(rows: Ints) -> Tensor:
-        known = {} if kept is None else kept
-        if rows.tobytes() not in known:
-            known[rows.tobytes()] = upload(images.read(rows), device)
-        return known[rows.tobytes()]
+        if kept is None:
+            return upload(images.read(rows), device)
+        if (key := rows.tobytes()) not in kept:
+            kept[key] = upload(images.read(rows), device)
+        return kept[key]
 
     for pixels in map_ahead(pixels_of, batches, ahead=2):
         yield to_inputs(pixels, network.image_size, device)

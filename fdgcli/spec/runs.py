@@ -170,8 +170,6 @@ class RunFolder:
     def finish(self, result: Result) -> None:
         """Writes the result, with a checksum of each file and of itself."""
         content = result.model_dump(mode="json")
-        if not result.earlier_trained_on_validation:  # Format 2 has this key only where it holds.
-            del content["earlier_trained_on_validation"]
         content["checksums"] = {file.name: sha256(file) for file in self._covered_files}
         if self.seen_file.exists():
             content["checksums"][self.seen_file.name] = sha256(self.seen_file)

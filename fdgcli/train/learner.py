@@ -77,7 +77,6 @@ class Learner:
         self.optimizer = make_optimizer(network, of_methods, settings)
         self.scaler = torch.amp.GradScaler(hardware.device.type, enabled=hardware.precision == "float16")
         self._graph = GraphedPasses(self._objective, self.logged) if takes_graph(settings, methods, hardware) else None
-        self.has_graph = self._graph is not None
         self._arithmetic_mode: Callable[[], AbstractContextManager[object]] = nullcontext
         # None of fdg's own methods needs a second derivative of the backbone, and that mode slows each operator.
         if settings.plugins and not hardware.compile:
@@ -92,6 +91,10 @@ class Learner:
             )
         elif hardware.ranks > 1:
             hardware.broadcast_from_rank_0([parameter.detach() for parameter in self.parameters])
+
+    @property
+    def has_graph(self) -> bool:
+        return self._graph is not None
 
     def step(self, batch: Batch, lr: float) -> Tensor:
         self.logged.is_open = True

@@ -20,10 +20,10 @@ class LoggedValues:
         self._totals: dict[str, Tensor] = {}
 
     def add(self, method: str, name: str, value: Tensor | float) -> None:
-        if not self.is_open:
-            return
         if not (value.ndim == 0 if isinstance(value, Tensor) else isinstance(value, float | int)):
             raise FdgError(f"The {name} of '{method}' must be one number, not {describe(value)}.")
+        if not self.is_open:
+            return
         if (key := f"{method}.{name}") not in self._totals:
             self._totals[key] = torch.zeros(2, device=self._device)
         total, count = self._totals[key]

@@ -38,8 +38,8 @@ def plan_runs(trainer: Trainer, specs: Sequence[RunSpec], always_times: bool = F
     by_target = {(settings.target, settings.split): settings for settings in planned}
     splits = {key: split_for(trainer.shards, settings) for key, settings in by_target.items()}
     costs = [cost_of_run(settings, splits[settings.target, settings.split]) for settings in planned]
-    settings, seconds = specs[0].settings, {}
-    is_wanted = always_times or (not trainer.hardware.is_cuda and is_worth_timing(settings, costs))
+    seconds = {}
+    is_wanted = always_times or (not trainer.hardware.is_cuda and is_worth_timing(specs[0].settings, costs))
     if to_do and trainer.hardware.ranks == 1 and is_wanted:
         trainer.hardware.tune()
         split = next(iter(splits.values()))

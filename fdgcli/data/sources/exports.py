@@ -147,9 +147,8 @@ def _label_studio_records(tasks: Sequence[Record]) -> list[Record]:
     # The tasks may have come with labels. A question that has the same values is where annotators correct them.
     imported, answered = (table_of(Path("the tasks"), enumerate(side)) for side in zip(*pairs, strict=True))
     if field := column_for("label", imported, {}):
-        for question in (
-            name for name, cells in answered.cells.items() if set(cells) & set(imported.cells[field]) - {""}
-        ):
+        labels = set(imported.cells[field]) - {""}
+        for question in (name for name, cells in answered.cells.items() if labels.intersection(cells)):
             for data, own in pairs:
                 data[field] = own[question] = own.get(question, data.get(field))
     return [data | own for data, own in pairs]

@@ -3,9 +3,10 @@
 import time
 
 import numpy as np
-import torch
 from torch import nn
 from torch.nn import functional
+
+from fdg_kernels.torch_ops import upload
 
 from ...errors import FdgError
 from ...spec.settings import Settings
@@ -37,8 +38,8 @@ class TuneTail(Stage):
         chances = weights / weights.sum(dtype=np.float64)
         for step in range(total):
             batch = generator(settings.seed, "rows", step).choice(len(stored), settings.batch_size, p=chances)
-            maps = torch.from_numpy(np.stack([stored[place] for place in batch])).to(device)
-            truths = torch.from_numpy(labels[batch]).to(device)
+            maps = upload(np.stack([stored[place] for place in batch]), device)
+            truths = upload(labels[batch], device)
             functional.cross_entropy(network.classify(network.with_tail(maps)), truths).backward(inputs=parameters)
             if settings.clip_norm:
                 nn.utils.clip_grad_norm_(parameters, settings.clip_norm)
