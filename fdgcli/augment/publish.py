@@ -8,6 +8,7 @@ from ..data.manifest import Chunk, Manifest, ShardFile, earlier_manifest, finger
 from ..data.readers import has_readers
 from ..data.shard_file import read_header
 from ..data.sources.listing import Listing
+from ..data.subjects import hashed
 from ..errors import FdgError, first_few
 from ..files import sync
 from ..spec.arrays import ORIGINAL
@@ -33,7 +34,8 @@ def manifest_of(
     for task, header, entries in stored:
         roles = "".join(entry.role for entry in entries)
         counts[task.entries[0].domain] += len(roles)
-        chunks.append(Chunk(key=task.key, roles=roles, files=in_order(task.files)))
+        subjects = hashed(listing.groups.get(entry.path, "") for entry in entries if listing.groups).tobytes().hex()
+        chunks.append(Chunk(key=task.key, roles=roles, files=in_order(task.files), subjects=subjects))
         columns.append(header.columns(roles))
     if empty := [domain for domain, count in counts.items() if count == 0]:
         cause = "is left once the copies are out" if left_out else "can be read"

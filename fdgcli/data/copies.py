@@ -59,9 +59,27 @@ def shown_in(shards: Shards, rows: Ints, sketches: Signatures) -> Flags:
 
 def originals_among(shards: Shards, rows: Ints, seen: Ints) -> Ints:
     """For each of `rows`, a row of `seen` that shows the same picture, or -1."""
-    row_of_picture = np.full(len(shards), -1, np.int64)
-    row_of_picture[shards.pictures[seen[::-1]]] = seen[::-1]
-    return row_of_picture[shards.pictures[rows]]
+    return _first_alike(shards.pictures, rows, seen)
+
+
+def leaks_among(shards: Shards, rows: Ints, seen: Ints) -> Ints:
+    """For each of `rows`, a row of `seen` that shows the same picture or the same subject, or -1."""
+    originals = originals_among(shards, rows, seen)
+    return np.where(originals >= 0, originals, _first_alike(shards.groups, rows, seen))
+
+
+def class_conflicts(shards: Shards) -> Ints:
+    """The (N, 2) pairs of rows that show one picture under two classes. Each such row is in at least one pair."""
+    rows, pictures, labels = np.arange(len(shards)), shards.pictures, shards.labels
+    others = rows[labels != labels[pictures]]
+    partners = np.where(labels != labels[pictures], pictures, _first_alike(pictures, rows, others))
+    return np.unique(np.sort(np.stack([rows, partners], axis=1)[partners >= 0]), axis=0)
+
+
+def _first_alike(kinds: Ints, rows: Ints, seen: Ints) -> Ints:
+    row_of_kind = np.full(len(kinds), -1, np.int64)
+    row_of_kind[kinds[seen[::-1]]] = seen[::-1]
+    return row_of_kind[kinds[rows]]
 
 
 def name_copies(shards: Shards, copies: Ints, originals: Ints) -> str:

@@ -42,6 +42,7 @@ class Chunk(Frozen):
     key: str
     roles: str  # one letter for each row
     files: dict[str, ShardFile]
+    subjects: str = ""  # 16 hexadecimal digits for each row, unless the dataset has no subjects
 
 
 class Manifest(Frozen):

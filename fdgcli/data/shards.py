@@ -15,6 +15,7 @@ from .manifest import MANIFEST, DamagedManifest, Manifest, earlier_manifest, fin
 from .pictures import PictureIndex, index_pictures
 from .readers import Hold
 from .shard_file import DamagedShard, Header, StoredArray, open_shard
+from .subjects import Subjects, groups_of
 
 
 class Shards:
@@ -49,6 +50,16 @@ class Shards:
     def pictures(self) -> Ints:
         """For each row, the first row that shows the same picture. So copies have equal numbers."""
         return self.picture_index().pictures
+
+    @cached_property
+    def subjects(self) -> Subjects:
+        stored = bytes.fromhex("".join(chunk.subjects for chunk in self.manifest.chunks))
+        return np.frombuffer(stored or bytes(8 * len(self)), np.uint64)
+
+    @cached_property
+    def groups(self) -> Ints:
+        """Equal for the rows of one subject, also across domains. Any other row shares its value with copies alone."""
+        return groups_of(self.subjects, self.pictures)
 
     def picture_index(self) -> PictureIndex:
         return index_pictures(self.folder, self.open(ORIGINAL))

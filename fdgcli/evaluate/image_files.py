@@ -17,6 +17,7 @@ from ..data.sources.entries import Entry
 from ..data.sources.find import Source
 from ..data.sources.hints import Columns, Hints
 from ..data.sources.vocabulary import class_key
+from ..data.subjects import groups_of, hashed
 from ..errors import FdgError, first_few
 from ..spec import catalog
 from ..spec.names import composed
@@ -37,7 +38,7 @@ class ImageFiles:
         layout: str | None = None,
         columns: Columns | None = None,
     ) -> None:
-        self._root, entries, _, _ = Source(source, Hints.parse(layout, columns), classes=known_classes).read()
+        self._root, entries, _, groups = Source(source, Hints.parse(layout, columns), classes=known_classes).read()
         entries = checks.with_one_spelling(entries)
         spellings = _spellings(entries, known_classes)
         entries = sorted(entry._replace(label=spellings.get(entry.label, entry.label)) for entry in entries)
@@ -50,6 +51,8 @@ class ImageFiles:
         self.paths = [entry.path for entry in entries]
         self.labels: Ints = np.searchsorted(self.class_names, [entry.label for entry in entries])
         self.domains: Ints = np.searchsorted(self.domain_names, [entry.domain for entry in entries])
+        self.subjects = hashed(groups.get(path, "") for path in self.paths)
+        self.groups: Ints = groups_of(self.subjects)  # equal for the rows of one subject
         self._decoder = CpuDecoder(size, available_cores(), bits)
 
     def read(self, rows: Ints) -> Images:
