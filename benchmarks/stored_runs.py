@@ -8,10 +8,10 @@ from fdgcli import train_runs
 from fdgcli.files import seal_of, sha256
 from fdgcli.housekeeping.clean import clean_workspace
 from fdgcli.housekeeping.runs import list_runs
-from fdgcli.report.run_table import run_table
 from fdgcli.spec.run_names import find_run
 from fdgcli.spec.runs import RunFolder
 from fdgcli.spec.workspace import Workspace
+from fdgcli.sweep.run_table import run_table
 
 from .harness import Options, Outcome, in_fresh_process, peak_megabytes, race
 

@@ -18,9 +18,9 @@ if TYPE_CHECKING:
     from .models.network import Network, Output
     from .models.tail import TailInteraction
     from .report.evaluation import evaluate_runs
-    from .report.run_table import run_table
     from .spec.base import Frozen
     from .spec.ranges import Choice, LogUniform, Times, Uniform
+    from .sweep.run_table import run_table
     from .sweep.table_result import TableResult
     from .train.api import train_runs
     from .transforms import GaussianHighPass, HighPass, ScaleSpectrum, TwoStepHighPass
@@ -47,7 +47,7 @@ _NAMES_BY_MODULE = {
     "models.network": ("Network", "Output"),
     "models.tail": ("TailInteraction",),
     "report.evaluation": ("evaluate_runs",),
-    "report.run_table": ("run_table",),
+    "sweep.run_table": ("run_table",),
     "spec.base": ("Frozen",),
     "spec.ranges": ("Choice", "LogUniform", "Times", "Uniform"),
     "sweep.table_result": ("TableResult",),

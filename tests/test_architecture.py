@@ -14,7 +14,7 @@ SOURCES = {path.relative_to(ROOT): ast.parse(path.read_text()) for path in (ROOT
 # Each may import those before it.
 LAYERS = [
     "version", "errors", "files", "runtime", "spec", "data", "models", "methods", "transforms", "augment", "train",
-    "evaluate", "fit", "adapt", "sweep", "housekeeping", "report", "demo", "doctor", "cli",
+    "evaluate", "report", "fit", "adapt", "sweep", "housekeeping", "demo", "doctor", "cli",
 ]  # fmt: skip
 
 UNTOUCHED = """

@@ -46,9 +46,9 @@ def command(terminal: "Terminal", table: str | None, list_: bool, **options: Any
         return _list_tables(terminal)
     if table is None:
         raise FdgError("Name a table with --table. fdg ablate --list shows them.")
-    from ..report.run_table import describe_size, run_table
-    from ..report.table_files import grid
     from ..sweep.execute import QUICK_FLAGS
+    from ..sweep.run_table import describe_size, run_table
+    from ..sweep.table_files import grid
 
     slurm = {key: options.pop(key) for key in ("partition", "minutes", "gpus", "cpus", "memory")}
     keywords = as_keywords(**options, slurm=slurm, workspace=terminal.workspace.root, progress=terminal.progress)

@@ -1,1 +1,1 @@
-"""What people read: figures, the HTML page, and tables as Markdown, CSV and LaTeX."""
+"""What people read: figures, HTML pages, and users' names as text in CSV, Markdown and LaTeX."""

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from fdgcli import FdgError
-from fdgcli.report.run_table import run_table
 from fdgcli.spec.migrations import migrate_result
 from fdgcli.spec.runs import RunFolder
+from fdgcli.sweep.run_table import run_table
 from fdgcli.sweep.task import Task
 
 from ..support import DOMAINS, make_dataset

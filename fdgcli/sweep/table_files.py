@@ -9,8 +9,8 @@ from itertools import starmap, zip_longest
 from pathlib import Path
 
 from ..files import write_json, write_text
-from ..sweep.table_result import Cell, Difference, RowResult, TableResult
-from .text import latex, markdown, to_csv
+from ..report.text import latex, markdown, to_csv
+from .table_result import Cell, Difference, RowResult, TableResult
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ def write_all(result: TableResult, folder: Path, stem: str) -> TableResult:
     for ending, text in texts.items():
         write_text(paths[ending], text)
     if result.x_label and (curves := _curves(result)):
-        from .figures import line_chart, save
+        from ..report.figures import line_chart, save
 
         paths[".png"] = folder / f"{stem}.png"
         save(line_chart({result.title: curves}, result.x_label, "Target accuracy (%)"), paths[".png"])

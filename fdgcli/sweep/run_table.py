@@ -21,16 +21,16 @@ from ..spec.runs import RunFolder
 from ..spec.tables import load_table
 from ..spec.weights_source import find_weights, weights_choice
 from ..spec.workspace import Workspace
-from ..sweep.dry_run import with_expected_time
-from ..sweep.launch import LaunchOptions, complete
-from ..sweep.outcomes import read_outcomes
-from ..sweep.plan import Variation, make_plan
-from ..sweep.results import count_flops, tabulate
-from ..sweep.search import Search
-from ..sweep.table_result import TableResult
-from ..sweep.task import TrainOptions
 from ..train.api import listed
+from .dry_run import with_expected_time
+from .launch import LaunchOptions, complete
+from .outcomes import read_outcomes
+from .plan import Variation, make_plan
+from .results import count_flops, tabulate
+from .search import Search
 from .table_files import write_all
+from .table_result import TableResult
+from .task import TrainOptions
 
 log = logging.getLogger(__name__)
 
