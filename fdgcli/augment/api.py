@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shlex
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
@@ -21,6 +22,7 @@ from .engines import choose_engines
 from .filters import requested_arrays, view_words
 from .job import augment, estimate
 from .request import Request
+from .resizing import worth_trying
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +51,7 @@ def augment_dataset(
     levels: int = 5,
     views: str | Iterable[str] = (),
     size: int | None = None,
+    padded: bool | None = None,
     backend: str = "auto",
     decoder: str = "auto",
     workers: int | None = None,
@@ -72,6 +75,7 @@ def augment_dataset(
         levels: Stores the high-pass levels from 1 to this.
         views: Other views to store: "gaussian", "gaussian-SIZE", "canny" or "hed".
         size: The stored side, in pixels.
+        padded: Whether to pad images to that square, and not squash them. It is remembered.
         backend: What filters: "auto", "cpu" or "cuda".
         decoder: What decodes: "auto", "cpu" or "dali".
         workers: The number of threads.
@@ -107,6 +111,7 @@ def augment_dataset(
         layout=layout,
         columns=columns,
         size=size,
+        padded=padded,
         name=name,
         bits=bits,
         skip_duplicates=skip_duplicates,
@@ -127,6 +132,9 @@ def augment_dataset(
     with progress(request.name, "images") as update:
         manifest = augment(request, arrays, engines, update, skip_bad=skip_bad)
     seconds = time.monotonic() - started
+    for reason, other in {other.reason: other for other in reversed(worth_trying(manifest))}.items():
+        flags = ["--size", str(other.size), *["--pad"] * other.padded, "--name", request.name + other.suffix]
+        log.info("%s If that matters, run: %s", reason, shlex.join(["fdg", "augment", request.name, *flags]))
     return (
         outcome
         | {field: getattr(manifest, field) for field in _FROM_MANIFEST}

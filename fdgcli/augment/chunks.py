@@ -24,11 +24,10 @@ class SourceChunk:
     entries: list[Entry]
 
 
-def plan_chunks(listing: Listing, size: int, bits: int = ALL_BITS) -> list[SourceChunk]:
+def plan_chunks(listing: Listing, size: int, bits: int = ALL_BITS, padded: bool = False) -> list[SourceChunk]:
     """A changed, added or removed file changes the key of its own chunk, and seldom of the next few."""
-    context = ascii((size, listing.classes, listing.domains)).encode() + (
-        b"" if bits == ALL_BITS else b"%d bits" % bits
-    )
+    context = ascii((size, listing.classes, listing.domains)).encode()
+    context += (b"" if bits == ALL_BITS else b"%d bits" % bits) + b"padded" * padded
     most = max(4, min(_MOST_ROWS, _CHUNK_BYTES // (3 * size * size)))
     root = f"{listing.root}/"
     chunks = []

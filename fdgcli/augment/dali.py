@@ -2,6 +2,7 @@
 
 DALI misreads some files silently, so it gets plain JPEG and PNG files only. Every other file is decoded as
 under the CPU decoder and handed over as a BMP, which makes odd files come out the same under both decoders.
+So is every file that is to be padded.
 """
 
 import io
@@ -50,9 +51,11 @@ def build_pipeline(size: int, workers: int, device: str, device_id: int | None) 
 
 
 class DaliDecoder:
-    def __init__(self, size: int, workers: int, on_gpu: bool, bits: int = ALL_BITS, gpu: int = 0) -> None:
-        self._size, self._workers = size, workers
-        self.reader = ImageReader(size, bits)
+    def __init__(
+        self, size: int, workers: int, on_gpu: bool, bits: int = ALL_BITS, gpu: int = 0, padded: bool = False
+    ) -> None:
+        self._size, self._workers, self._padded = size, workers, padded
+        self.reader = ImageReader(size, bits, padded)
         self._arrays: Any = np
         if on_gpu:
             import cupy
@@ -67,8 +70,11 @@ class DaliDecoder:
 
         def inspect(place: int) -> _Sample | None:
             try:
-                pixels = _plain_pixels(paths[place])
-                return _Sample(place, pixels, None if pixels else self._bitmap(paths[place]))
+                if self._padded or not (size := _plain_size(paths[place])):
+                    return _Sample(place, 0, self._bitmap(paths[place]))
+                if self.reader.sizes is not None:
+                    self.reader.sizes[paths[place]] = size
+                return _Sample(place, size[0] * size[1], None)
             except UnreadableImage as reason:
                 failures[place] = str(reason)
                 return None
@@ -109,20 +115,20 @@ class DaliDecoder:
         return out.getvalue()
 
 
-def _plain_pixels(path: Path) -> int:
-    """The number of pixels of a file that DALI reads rightly, or 0."""
+def _plain_size(path: Path) -> tuple[int, int] | None:
+    """The width and height of a file that DALI reads rightly."""
     with image_file(path) as file:
         try:
             image = Image.open(file, formats=["JPEG", "PNG"])
         except (OSError, ValueError, Image.DecompressionBombError):
-            return 0  # `ImageReader` reads it, or says why not.
+            return None  # `ImageReader` reads it, or says why not.
         if image.format == "MPO" or image.mode not in ("RGB", "L") or image.has_transparency_data:
-            return 0
+            return None
         if orientation(image) != 1 or has_deep_colour(image) or _is_coded_as_rgb(image):
-            return 0
+            return None
         pixels, ending = (image.width * image.height, END_OF_JPEG if image.format == "JPEG" else b"IEND\xaeB`\x82")
         file.seek(-len(ending), io.SEEK_END)
-        return pixels if file.read() == ending and pixels <= _MOST_PIXELS and max(image.size) <= MAX_SIDE else 0
+        return image.size if file.read() == ending and pixels <= _MOST_PIXELS and max(image.size) <= MAX_SIDE else None
 
 
 def _is_coded_as_rgb(image: ImageFile.ImageFile) -> bool:

@@ -22,9 +22,9 @@ class Decoder(Protocol):
 
 
 class CpuDecoder:
-    def __init__(self, size: int, workers: int, bits: int | None = ALL_BITS) -> None:
+    def __init__(self, size: int, workers: int, bits: int | None = ALL_BITS, padded: bool = False) -> None:
         self._size, self._workers = size, workers
-        self.reader = ImageReader(size, bits)
+        self.reader = ImageReader(size, bits, padded)
 
     def __call__(self, paths: Sequence[Path]) -> Decoded:
         images = np.empty((len(paths), self._size, self._size, 3), np.uint8)

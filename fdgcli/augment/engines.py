@@ -30,12 +30,12 @@ class Engines:
     workers: int
     gpu: int = 0
 
-    def make_decoder(self, size: int, bits: int = ALL_BITS) -> Decoder:
+    def make_decoder(self, size: int, bits: int = ALL_BITS, padded: bool = False) -> Decoder:
         if self.decoder.name == "cpu":
-            return CpuDecoder(size, self.workers, bits)
+            return CpuDecoder(size, self.workers, bits, padded)
         from .dali import DaliDecoder
 
-        return DaliDecoder(size, self.workers, self.decoder.is_on_gpu, bits, self.gpu)
+        return DaliDecoder(size, self.workers, self.decoder.is_on_gpu, bits, self.gpu, padded)
 
     def on_gpu(self) -> AbstractContextManager[object]:
         """Makes the chosen GPU CuPy's current one. Each thread has its own."""

@@ -110,7 +110,7 @@ def _published_tasks(request: Request, arrays: Sequence[str]) -> list[Task]:
 
 
 def _plan(request: Request, listing: Listing, arrays: Sequence[str], bits: int) -> list[Task]:
-    chunks = plan_chunks(listing, request.size, bits)
+    chunks = plan_chunks(listing, request.size, bits, request.padded)
     tasks = [Task(chunk.key, len(chunk.entries), chunk.entries) for chunk in chunks]
     survey(request.folder, tasks, arrays, request.earlier())
     return tasks
@@ -128,7 +128,15 @@ def _store(
     tasks = _plan(request, listing, arrays, depth.bits)
     names = (listing.classes, listing.domains)
     writer = ShardWriter(
-        request.workspace, request.folder, listing.root, request.size, *names, engines, skip_bad, depth.bits
+        request.workspace,
+        request.folder,
+        listing.root,
+        request.size,
+        *names,
+        engines,
+        skip_bad,
+        depth.bits,
+        request.padded,
     )
     writer.complete(tasks, progress)
     failures = [f"  {path}: {reason}" for task in tasks for path, reason in task.failures.items()]

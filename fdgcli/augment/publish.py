@@ -1,12 +1,17 @@
 """Describes finished chunks in a manifest, and makes it the dataset's own."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ..data.manifest import Chunk, Manifest, ShardFile, earlier_manifest, fingerprint_of, shard_name
+import numpy as np
+
+from fdg_kernels.definitions import Ints
+
+from ..data.manifest import Chunk, Manifest, OriginalSize, ShardFile, earlier_manifest, fingerprint_of, shard_name
 from ..data.readers import has_readers
-from ..data.shard_file import read_header
+from ..data.shard_file import Rows, read_header
 from ..data.sources.listing import Listing
 from ..data.subjects import hashed
 from ..errors import FdgError, first_few
@@ -58,7 +63,24 @@ def manifest_of(
         layout=request.hints.layout,
         columns=dict(request.hints.columns),
         sites=tuple(map(str, request.sites)),
+        padded=request.padded,
+        original_sizes=_original_sizes(listing.classes, [header.rows for _, header, _ in stored]),
     )
+
+
+def _original_sizes(classes: Sequence[str], chunks: Sequence[Rows]) -> dict[str, OriginalSize]:
+    by_class = defaultdict[str, list[Ints]](list)
+    for rows in chunks:
+        if rows.sizes is not None:
+            for label in np.unique(rows.labels):
+                by_class[classes[label]].append(rows.sizes[rows.labels == label])
+
+    def summary(sizes: Ints) -> OriginalSize:
+        width, height = np.median(sizes, axis=0).round()
+        aspect = np.quantile(sizes[:, 0] / sizes[:, 1], (0.25, 0.5, 0.75)).round(3)
+        return OriginalSize(width=width, height=height, aspect=aspect.tolist())
+
+    return {name: summary(np.concatenate(by_class[name])) for name in sorted(by_class)}
 
 
 def in_order(files: dict[str, ShardFile]) -> dict[str, ShardFile]:

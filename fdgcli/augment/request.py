@@ -32,6 +32,7 @@ class Request:
     skip_duplicates: bool = False
     hints: Hints = NO_HINTS
     sites: tuple[Path, ...] = ()  # Several sources, each a domain. `source` is then the folder that holds them all.
+    padded: bool = False
 
     @classmethod
     def make(
@@ -47,6 +48,7 @@ class Request:
         name: str | None = None,
         bits: int | None = None,
         skip_duplicates: bool | None = None,
+        padded: bool | None = None,
     ) -> Self:
         """`dataset` is a benchmark's name, a path, or a prepared dataset's name. With `more`, each is a site's path."""
         known = catalog.known_dataset(dataset) if "/" not in dataset and not more else None
@@ -66,6 +68,8 @@ class Request:
             raise FdgError(f"{dataset} does not exist.")
 
         before = _manifest_in(workspace.shards / name)
+        if not before and not known and source is None:  # A prepared dataset is stored again, under another name.
+            before = _manifest_in(workspace.shards / dataset)
         if before and source is None and known in (None, before.known):
             known, source = before.known, Path(before.source) if before.source else None
             sites = tuple(map(Path, before.sites))
@@ -85,7 +89,16 @@ class Request:
             bool(before and before.duplicates is not None) if skip_duplicates is None else skip_duplicates,
             Hints.parse(layout, columns),
             sites,
+            bool(before and before.padded) if padded is None else padded,
         )
+
+    @classmethod
+    def again(cls, workspace: Workspace, before: Manifest, name: str, size: int, padded: bool) -> Self:
+        """A prepared dataset's source, read as before, for shards of another name and shape."""
+        source, lists = (Path(path) if path else None for path in (before.source, before.lists))
+        hints, sites = Hints(before.layout, before.columns), tuple(map(Path, before.sites))
+        skips = before.duplicates is not None
+        return cls(workspace, name, before.known, source, lists, size, before.known_bits, skips, hints, sites, padded)
 
     @property
     def folder(self) -> Path:
@@ -97,10 +110,12 @@ class Request:
         if before:
             was = " and ".join(before.sites) or before.source or "its download"
             now = " and ".join(map(str, self.sites)) or str(self.source or "its download")
-            if (was, before.size) != (now, self.size):
+            was += f" at {before.size} pixels{' with padding' * before.padded}"
+            now += f" at {self.size} pixels{' with padding' * self.padded}"
+            if was != now:
                 raise FdgError(
-                    f"'{self.name}' is already prepared from {was} at {before.size} pixels, not from {now} at "
-                    f"{self.size}. Choose another name with --name, or delete {self.folder}."
+                    f"'{self.name}' is already prepared from {was}, not from {now}. "
+                    f"Choose another name with --name, or delete {self.folder}."
                 )
         return before
 

@@ -28,7 +28,7 @@ from .filters import Filters, Pending
 Progress = Callable[[int, int], None]  # images done, and to do in all
 
 _WRITERS = 2
-_BYTES_BESIDE_PIXELS = 150  # in each row: its path, label, domain and checksum
+_BYTES_BESIDE_PIXELS = 150  # in each row: its path, label, domain, size and checksum
 _BYTES_PER_FILE = 16_384
 
 
@@ -94,6 +94,7 @@ class ShardWriter:
     engines: Engines
     skip_bad: bool = False
     bits: int = ALL_BITS
+    padded: bool = False
 
     def complete(self, tasks: Sequence[Task], progress: Progress) -> None:
         """A chunk with an unreadable file is left unwritten, with its `failures`, unless `skip_bad`."""
@@ -110,7 +111,7 @@ class ShardWriter:
             self.engines.free_gpu_memory()
 
     def _complete(self, todo: Sequence[Task], progress: Progress) -> None:
-        decoder = self.engines.make_decoder(self.size, self.bits)
+        decoder = self.engines.make_decoder(self.size, self.bits, self.padded)
         missing = (array for task in todo for array in task.missing)
         filters = Filters(self.workspace, missing, self.engines.backend.name, self.engines.gpu)
 
@@ -120,12 +121,13 @@ class ShardWriter:
                 header = read_header(path, ORIGINAL)
                 return task, header.rows, read_all(path, header)
             paths = [Path(self.root or "", entry.path) for entry in task.entries]
+            sizes = decoder.reader.sizes = {}
             with self.engines.on_gpu():
                 images, failures = decoder(paths)
             task.brightest = max(decoder.reader.brightest.values(), default=0)
             decoder.reader.brightest.clear()
             task.failures = {task.entries[place].path: reason for place, reason in sorted(failures.items())}
-            return task, self._rows(task), images
+            return task, self._rows(task, [sizes[path] for at, path in enumerate(paths) if at not in failures]), images
 
         done, total = 0, sum(task.count for task in todo)
         progress(done, total)
@@ -140,7 +142,7 @@ class ShardWriter:
                     progress(done, total)
         decoder.reader.sum_up()
 
-    def _rows(self, task: Task) -> Rows:
+    def _rows(self, task: Task, sizes: Sequence[tuple[int, int]]) -> Rows:
         kept = [entry for entry in task.entries if entry.path not in task.failures]
         labels = {name: label for label, name in enumerate(self.classes)}
         return Rows(
@@ -148,6 +150,7 @@ class ShardWriter:
             labels=np.array([labels[entry.label] for entry in kept], np.int64),
             domains=np.array([self.domains.index(entry.domain) for entry in kept], np.int64),
             skipped=list(task.failures),
+            sizes=np.array(sizes, np.int64).reshape(-1, 2),
         )
 
     def _write(self, work: tuple[Task, Rows, Pending | None]) -> Task:

@@ -20,6 +20,12 @@ if TYPE_CHECKING:
 @click.option("--levels", type=click.IntRange(0, 5), default=5, show_default=True, help="Store levels 1 to N.")
 @click.option("--views", multiple=True, metavar="A,B", help="Also store gaussian, gaussian-SIZE, canny or hed.")
 @click.option("--size", type=click.IntRange(8, 2048), help="The stored side in pixels.  [default: 224; digits 32]")
+@click.option(
+    "--pad/--squash",
+    "padded",
+    default=None,
+    help="Whether images keep their proportions.  [default: as before; squash]",
+)
 @click.option("--backend", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", help="What filters.")
 @click.option("--decoder", type=click.Choice(["auto", "cpu", "dali"]), default="auto", help="What decodes.")
 @click.option("--workers", type=click.IntRange(1, 1024), help="Threads.  [default: all cores]")

@@ -18,14 +18,18 @@ from .pillow_files import HEIC_MARKS, JPEG_START, PNG_START
 from .pillow_scope import PillowScope
 from .samples import ALL_BITS, MAX_PIXELS, Samples, UnreadableImage, refuse_measured_alpha
 
-__all__ = ["ALL_BITS", "ImageReader", "UnreadableImage", "image_file", "resized"]
+__all__ = ["ALL_BITS", "PADDING", "ImageReader", "UnreadableImage", "image_file", "resized"]
 
 log = logging.getLogger(__name__)
+
+PADDING = 128  # Mid-grey differs from a white and from a black background, so the proportions stay visible.
 
 _PILLOW = PillowScope(MAX_PIXELS)
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 # A JPEG this many times the stored size is decoded at a fraction of its size, which changes the result little.
 _DRAFT_MARGIN = 4
+_FULL_SIZE = "size before draft"
+_ON_ITS_SIDE = (5, 6, 7, 8)  # EXIF orientations
 _NEARLY_BLACK = 2**12 - 1
 _KERNEL_SIDES = range(64, 321)  # Larger pictures leave the cache, and for smaller ones the call costs more.
 _UPRIGHT = {
@@ -43,28 +47,36 @@ class ImageReader:
     """Threads may share it.
 
     `bits` is how many of a 16-bit file's bits are in use. No single picture can tell: it may just be dark.
-    With None, all 16 are taken, and a file that would then be nearly black is refused.
+    With None, all 16 are taken, and a file that would then be nearly black is refused. `padded` is as in `resized`.
     """
 
-    def __init__(self, size: int, bits: int | None = ALL_BITS) -> None:
-        self._size, self._bits = size, bits
+    def __init__(self, size: int, bits: int | None = ALL_BITS, padded: bool = False) -> None:
+        self._size, self._bits, self._padded = size, bits, padded
         self._cut_files: list[str] = []
         self.brightest: dict[Path, int] = {}  # the largest value in each file whose brightness depends on `bits`
+        self.sizes: dict[Path, tuple[int, int]] | None = None  # If given, it takes each file's width and height.
 
     def load(self, path: Path) -> Images:
-        """The upright picture on white, squashed to (size, size, 3) with an antialiased bilinear filter."""
+        """The picture as it is stored: (size, size, 3)."""
+        return resized(self.picture(path), self._size, self._padded)
+
+    def picture(self, path: Path) -> Image.Image:
+        """Upright, on white and in RGB, in its own proportions. A large JPEG comes at a fraction of its size."""
         with image_file(path) as file:
             start = file.read(DICOM_MARK_AT + len(DICOM_MARK))
             file.seek(0)
             found, orientation = self._decode(file, start, path)
             picture = self._scaled(found, path) if isinstance(found, Samples) else found
+            if self.sizes is not None:
+                width, height = picture.info.get(_FULL_SIZE, picture.size)
+                self.sizes[path] = (height, width) if orientation in _ON_ITS_SIDE else (width, height)
             if orientation in _UPRIGHT:
                 picture = picture.transpose(_UPRIGHT[orientation])
             if picture.has_transparency_data:
                 picture = picture.convert("RGBA")
                 refuse_measured_alpha(picture, start.startswith(_TIFF_STARTS))
                 picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
-            return resized(picture if picture.mode == "RGB" else picture.convert("RGB"), self._size)
+            return picture if picture.mode == "RGB" else picture.convert("RGB")
 
     def sum_up(self) -> None:
         """Counts the cut files, of which only the first was named."""
@@ -83,6 +95,7 @@ class ImageReader:
             image = pillow_files.open_heic(file) if start[4:12] in HEIC_MARKS else pillow_files.open_header(file)
             if pillow_files.has_deep_colour(image):
                 return pillow_files.read_without_pillow(path.read_bytes())
+            image.info[_FULL_SIZE] = image.size
             image.draft(None, (_DRAFT_MARGIN * self._size,) * 2)
             image.load()
         except (OSError, SyntaxError, ValueError) as error:
@@ -115,8 +128,14 @@ class ImageReader:
         return picture
 
 
-def resized(picture: Image.Image, size: int) -> Images:
-    """An RGB picture as a square. The kernel gives Pillow's very pixels, in under half of the time."""
+def resized(picture: Image.Image, size: int, padded: bool = False) -> Images:
+    """An RGB picture as a square, by an antialiased bilinear filter: squashed, or `padded` to keep its proportions."""
+    if padded:
+        width, height = (max(1, int(side * size / max(picture.size) + 0.5)) for side in picture.size)
+        square, inner = Image.new("RGB", (size, size), (PADDING,) * 3), ((size - width) // 2, (size - height) // 2)
+        square.paste(picture.resize((width, height), Image.Resampling.BILINEAR), inner)
+        return np.asarray(square)
+    # The kernel gives Pillow's very pixels, in under half of the time.
     is_tall = picture.height > picture.width  # Pillow 13 may then do the height first.
     if is_tall or picture.size == (size, size) or not all(side in _KERNEL_SIDES for side in picture.size):
         return np.asarray(picture.resize((size, size), Image.Resampling.BILINEAR))

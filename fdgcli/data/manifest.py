@@ -45,6 +45,14 @@ class Chunk(Frozen):
     subjects: str = ""  # 16 hexadecimal digits for each row, unless the dataset has no subjects
 
 
+class OriginalSize(Frozen):
+    """Of the files of one class, in pixels, upright."""
+
+    width: int  # the median, as is the height
+    height: int
+    aspect: tuple[float, float, float]  # the quartiles of width over height
+
+
 class Manifest(Frozen):
     format: int = SHARD_FORMAT
     name: str
@@ -64,6 +72,8 @@ class Manifest(Frozen):
     layout: tuple[str, ...] = ()  # as given by --layout
     columns: dict[str, str] = Field(default_factory=dict)  # as given by --columns
     sites: tuple[str, ...] = ()  # the sources, if several were given; `source` is then their common parent
+    padded: bool = False  # whether images keep their proportions
+    original_sizes: dict[str, OriginalSize] = Field(default_factory=dict)  # by class, where the shards have them
 
     @property
     def domains(self) -> tuple[str, ...]:

@@ -41,6 +41,7 @@ class Rows:
     labels: Ints
     domains: Ints
     skipped: Sequence[str]
+    sizes: Ints | None = None  # (N, 2): the width and height of each source file. The first releases stored none.
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,8 @@ def write_shard(
         file["paths"], file["skipped"] = _strings(rows.paths), _strings(rows.skipped)
         file["class_names"], file["domain_names"] = _strings(classes), _strings(domains)
         file["labels"], file["domains"], file["checksums"] = rows.labels, rows.domains, checksums
+        if rows.sizes is not None:
+            file["sizes"] = rows.sizes
         pixels = file.create_dataset(array, images.shape, np.uint8, dcpl=layout, fill_time="never")
         offset = pixels.id.get_offset() or 0
     with atomic(path, synced=False) as temporary:
@@ -92,7 +95,8 @@ def read_header(path: Path, array: str) -> Header:
         try:
             with h5py.File(stream, "r") as file:
                 paths, skipped = ([os.fsdecode(name) for name in file[key][:]] for key in ("paths", "skipped"))
-                rows = Rows(paths, file["labels"][:], file["domains"][:], skipped)
+                sizes = file["sizes"][:] if "sizes" in file else None
+                rows = Rows(paths, file["labels"][:], file["domains"][:], skipped, sizes)
                 pixels, checksums, digest = file[array], file["checksums"][:], file.attrs["digest"]
                 brightest = int(file.attrs.get("brightest", 0))
                 header = Header(rows, checksums, pixels.id.get_offset() or 0, pixels.shape, digest, brightest)

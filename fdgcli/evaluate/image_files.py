@@ -35,6 +35,7 @@ class ImageFiles:
         known_classes: Sequence[str],
         bits: int | None = ALL_BITS,
         *,
+        padded: bool = False,
         layout: str | None = None,
         columns: Columns | None = None,
     ) -> None:
@@ -53,7 +54,7 @@ class ImageFiles:
         self.domains: Ints = np.searchsorted(self.domain_names, [entry.domain for entry in entries])
         self.subjects = hashed(groups.get(path, "") for path in self.paths)
         self.groups: Ints = groups_of(self.subjects)  # equal for the rows of one subject
-        self._decoder = CpuDecoder(size, available_cores(), bits)
+        self._decoder = CpuDecoder(size, available_cores(), bits, padded)
 
     def read(self, rows: Ints) -> Images:
         paths = [self._root / self.paths[row] for row in rows]

@@ -29,6 +29,8 @@ class RunSpec(Frozen):
     settings: Settings
     weights_digest: str | None = None  # of the file behind a name of weights, when the run began
     adaptation: dict[str, Any] | None = None  # for a run of `adapt`: its parent, and all else that decides it
+    # The values that training put in place of some settings, as when it found a flip unsafe. No part of the identity.
+    trained_with: dict[str, Any] = Field(default_factory=dict)
 
     @classmethod
     def from_stored(cls, content: dict[str, Any], origin: Path) -> Self:
@@ -41,6 +43,11 @@ class RunSpec(Frozen):
     def identity(self) -> str:
         """All that a plan can know. `RunIndex` also tells runs apart by the bytes of their starting weights."""
         return seal_of([self.settings.content(), self.fingerprint, self.ranks, self.adaptation])[:12]
+
+    @property
+    def used_settings(self) -> Settings:
+        """What to report. `settings` are what was asked for."""
+        return self.settings.model_copy(update=self.trained_with)
 
     @property
     def target_name(self) -> str:
@@ -75,6 +82,7 @@ class Result(Frozen):
     earlier_trained_on_validation: bool = False
     fingerprint: str
     stored_size: int
+    padded: bool = False  # whether images are padded to that square, and not squashed
     bits: int | None = None  # that `augment` took 16-bit files to use; None if it met no such file
     counts: dict[str, dict[str, int]]
     split: str

@@ -110,6 +110,8 @@ class Trainer:
         if not hardware.leads:
             return
 
+        trained_with = {name: value for name, value in work.settings if value != getattr(settings, name)}
+        write_json(folder.settings_file, spec.model_copy(update={"trained_with": trained_with}).model_dump(mode="json"))
         by_domain = on_target.by_domain() if on_target else {}
         result = Result(
             target=spec.target_name,
@@ -126,6 +128,7 @@ class Trainer:
             earlier_trained_on_validation=knew_validation,
             fingerprint=spec.fingerprint,
             stored_size=shards.manifest.size,
+            padded=shards.manifest.padded,
             bits=shards.manifest.known_bits,
             counts=self._counts(split),
             split=split.description,

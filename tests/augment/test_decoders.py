@@ -208,11 +208,11 @@ def test_pillows_own_limit_neither_binds_fdg_nor_is_changed(decode, monkeypatch)
 
 def test_dali_is_not_given_a_jpeg_that_its_gpu_decoder_would_miscolour(tmp_path):
     pytest.importorskip("nvidia.dali")
-    from fdgcli.augment.dali import _plain_pixels
+    from fdgcli.augment.dali import _plain_size
 
-    for keep_rgb, expected in ((False, PHOTO.width * PHOTO.height), (True, 0)):
+    for keep_rgb, expected in ((False, PHOTO.size), (True, None)):
         PHOTO.save(tmp_path / "a.jpg", keep_rgb=keep_rgb)
-        assert _plain_pixels(tmp_path / "a.jpg") == expected
+        assert _plain_size(tmp_path / "a.jpg") == expected
 
 
 def test_a_gpu_that_runs_no_kernel_is_not_chosen(monkeypatch):

@@ -38,8 +38,8 @@ class Tune(Stage):
         if work.settings.check_distortions:
             _drop_doubtful_distortions(work)
         settings, hardware, network, batches = work.settings, work.hardware, work.network, work.batches
-        if settings.frozen_stages:
-            freeze_stages(network, settings.frozen_stages)
+        if settings.frozen_stages and not freeze_stages(network, settings.frozen_stages):
+            work.settings = settings.model_copy(update={"frozen_stages": 0})
         total_steps, size = batches.sampler.total_steps, work.shards.manifest.size
         for method in work.methods:
             method.setup(Training(network, settings, work.split.sources, total_steps, size, hardware.device))
@@ -73,14 +73,17 @@ def _drop_doubtful_distortions(work: Work) -> None:
         flags = " ".join(f"--set {describe({name: getattr(work.settings, name)})}" for name in names)
         work.notes.append(f"Trained without {', '.join(names)}: {reason}. If no label changes by it, add {flags}.")
         log.info("%s", work.notes[-1])
-    work.settings = work.settings.model_copy(update=dict.fromkeys(doubtful, False))
+    work.settings = work.settings.model_copy(update={name: False if name == "flip" else 0.0 for name in doubtful})
 
 
-def freeze_stages(network: Network, count: int) -> None:
-    """Freezes what the output of stage `count` depends on, which finds the stem and the embeddings of any backbone."""
+def freeze_stages(network: Network, count: int) -> bool:
+    """Freezes what the output of stage `count` depends on, which finds the stem and the embeddings of any backbone.
+
+    Returns whether the backbone has stages to freeze.
+    """
     if len(stage_modules(network.backbone)) < STAGES:
         log.warning("%s does not name four stages, so none is frozen.", network.backbone_name)
-        return
+        return False
     parameters = [parameter for parameter in network.backbone.parameters() if parameter.requires_grad]
     blank = torch.zeros(1, 3, network.image_size, network.image_size, device=parameters[0].device)
     outputs: list[Tensor] = []
@@ -90,3 +93,4 @@ def freeze_stages(network: Network, count: int) -> None:
     for parameter, gradient in zip(parameters, gradients, strict=True):
         if gradient is not None:
             parameter.requires_grad_(False)
+    return True
