@@ -26,17 +26,21 @@ class Int8Linear(nn.Module):
     weight_sums: Tensor
     bias: Tensor
 
-    def __init__(self, layer: nn.Linear, one_sided: bool = False) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor, gelu: str | None = None, one_sided: bool = False) -> None:
         super().__init__()
-        self.one_sided, weight = one_sided, layer.weight.detach()
+        self.one_sided, self.gelu, weight = one_sided, gelu, weight.detach()
         scales = weight.abs().amax(dim=1).clamp(min=_TINY) / _LARGEST_WEIGHT
         rounded = (weight / scales[:, None]).round_()
         self.register_buffer("weight", rounded.to(torch.int8).T.contiguous())
         self.register_buffer("scales", scales)
         self.register_buffer("weight_sums", rounded.sum(dim=1) * scales)
-        self.register_buffer("bias", torch.zeros_like(scales) if layer.bias is None else layer.bias.detach())
+        self.register_buffer("bias", bias.detach())
 
     def forward(self, tokens: Tensor) -> Tensor:
+        outputs = self._linear(tokens)
+        return nn.functional.gelu(outputs, approximate=self.gelu) if self.gelu else outputs
+
+    def _linear(self, tokens: Tensor) -> Tensor:
         shape = (*tokens.shape[:-1], len(self.scales))
         if torch.compiler.is_exporting():  # One node, which `int8_onnx` spells out. Tracing each step takes a minute.
             name = "fdg::OneSidedLinear" if self.one_sided else "fdg::SymmetricLinear"

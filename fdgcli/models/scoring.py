@@ -1,7 +1,6 @@
 """Runs a network over images, the one way that validation, `eval` and `predict` all use."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable
 from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 from typing import Protocol, Self
@@ -10,18 +9,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fdg_kernels import tensors
 from fdg_kernels.definitions import Floats, Images, Ints
-from fdg_kernels.distortions import Distortions
-from fdg_kernels.layers import FastLayers
-from fdg_kernels.torch_ops import upload
 
 from ..data.splits import relabel
 from ..runtime.hardware import Hardware
-from ..runtime.overlap import map_ahead
+from .embed import BATCH_SIZE, Embedder, infer, input_batches, row_batches, to_inputs
 from .network import Network
 
-BATCH_SIZE = 64
+__all__ = [
+    "BATCH_SIZE",
+    "Kept",
+    "LabelledImages",
+    "Predictions",
+    "infer",
+    "input_batches",
+    "predict",
+    "row_batches",
+    "to_inputs",
+]
 
 Kept = dict[bytes, Tensor]  # batches of stored images, by their rows
 
@@ -99,40 +104,6 @@ class Predictions:
         return float(np.mean([*self.by_domain().values()]) if domains_weigh_equally else 100 * self.correct.mean())
 
 
-def to_inputs(images: Images | Tensor, size: int, device: torch.device) -> Tensor:
-    """Stored images, resized with no crop and normalised."""
-    pixels = images if isinstance(images, Tensor) else upload(images, device)
-    return tensors.network_inputs([(pixels, Distortions.none(len(images), images.shape[1]))], size)
-
-
-def row_batches(rows: Ints, size: int = BATCH_SIZE) -> list[Ints]:
-    return [rows[start : start + size] for start in range(0, len(rows), size)]
-
-
-def input_batches(
-    network: Network, images: LabelledImages, batches: Sequence[Ints], kept: Kept | None = None
-) -> Iterator[Tensor]:
-    """The batches in `kept` are on the device already, and the others are added to it."""
-    device = next(network.parameters()).device
-
-    def pixels_of(rows: Ints) -> Tensor:
-        if kept is None:
-            return upload(images.read(rows), device)
-        if (key := rows.tobytes()) not in kept:
-            kept[key] = upload(images.read(rows), device)
-        return kept[key]
-
-    for pixels in map_ahead(pixels_of, batches, ahead=2):
-        yield to_inputs(pixels, network.image_size, device)
-
-
-@torch.no_grad()
-def infer(forward: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
-    """In float32, whatever training used, so that a score does not depend on the precision of a machine."""
-    with FastLayers() if inputs.is_cpu else nullcontext():
-        return forward(inputs)
-
-
 @torch.no_grad()
 def predict(
     network: Network,
@@ -141,12 +112,16 @@ def predict(
     hardware: Hardware | None = None,
     alter: Callable[[Tensor], Tensor] = lambda inputs: inputs,
     kept: Kept | None = None,
+    precision: str | None = None,
 ) -> Predictions:
-    """With `hardware`, the ranks share the batches."""
-    network.eval()
+    """With `hardware`, the ranks share the batches.
+
+    By default it is float32, whatever training used, so that a recorded score does not depend on a machine.
+    """
+    embedder = Embedder(network, precision)
     batches = row_batches(rows)[hardware.rank :: hardware.ranks] if hardware else row_batches(rows)
-    on_device = [infer(network, alter(inputs)) for inputs in input_batches(network, images, batches, kept)]
-    parts = [logits.float().cpu().numpy() for logits in on_device]
+    on_device = [embedder.of_inputs(alter(inputs)).logits for inputs in input_batches(network, images, batches, kept)]
+    parts = [logits.cpu().numpy() for logits in on_device]
     if hardware:
         shares = hardware.gather(parts)
         parts = [shares[place % hardware.ranks][place // hardware.ranks] for place in range(sum(map(len, shares)))]

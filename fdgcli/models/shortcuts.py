@@ -29,11 +29,16 @@ def for_inference(network: Network, shortcut: str | None = None) -> Network:
     lean = copy.deepcopy(network, {id(parameter): parameter for parameter in network.parameters()})
     blocks = list(lean.backbone.blocks)
     for number, block in enumerate(blocks if shortcut else ()):
-        block.attn.qkv, block.attn.proj = Int8Linear(block.attn.qkv), Int8Linear(block.attn.proj)
+        block.attn.qkv, block.attn.proj = _int8(block.attn.qkv), _int8(block.attn.proj)
         if number > 0:  # The first block's MLP would bring as much error as all the other layers together.
-            block.mlp.fc1, block.mlp.fc2 = Int8Linear(block.mlp.fc1), Int8Linear(block.mlp.fc2, one_sided=True)
+            block.mlp.fc1, block.mlp.fc2 = _int8(block.mlp.fc1), _int8(block.mlp.fc2, one_sided=True)
     lean.backbone.blocks = LeanBlocks(blocks, network.layout.prefix_tokens, merges=shortcut == INT8_MERGED)
     return lean.eval()
+
+
+def _int8(layer: torch.nn.Linear, one_sided: bool = False) -> Int8Linear:
+    bias = layer.weight.new_zeros(len(layer.weight)) if layer.bias is None else layer.bias
+    return Int8Linear(layer.weight, bias, one_sided=one_sided)
 
 
 @dataclass(frozen=True)

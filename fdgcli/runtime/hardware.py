@@ -49,7 +49,7 @@ class Hardware:
         chosen = choose_device(device)
         if cuda_graph and chosen.type != "cuda":
             raise FdgError("--cuda-graph needs a GPU, and this run would use the CPU.")
-        precision = _best_precision(chosen) if precision == "auto" else precision
+        precision = best_precision(chosen) if precision == "auto" else precision
         return cls(chosen, precision, compile, streams, cuda_graph=cuda_graph)
 
     @property
@@ -179,7 +179,7 @@ def _is_one_of_several_ranks() -> bool:
     return int(os.environ.get("WORLD_SIZE", "1")) > 1 and "LOCAL_RANK" in os.environ
 
 
-def _best_precision(device: torch.device) -> str:
+def best_precision(device: torch.device) -> str:
     if device.type == "cuda":
         return "bfloat16" if torch.cuda.get_device_capability(device) >= (8, 0) else "float16"
     capabilities = torch.cpu.get_capabilities()

@@ -7,9 +7,9 @@ import glob
 import itertools
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, Protocol, Self
 
@@ -19,12 +19,13 @@ import xxhash
 from torch import Tensor
 
 from fdg_kernels.definitions import Floats, Images, Ints
+from fdg_kernels.torch_ops import upload
 
 from ..data.readers import Hold
 from ..methods.view import ORIGINAL, View
+from ..models.embed import BATCH_SIZE, Embedder, precision_on, to_inputs
 from ..models.network import Network
-from ..models.scoring import BATCH_SIZE, infer, to_inputs
-from ..models.shortcuts import for_inference
+from ..runtime.hardware import parse_device
 from ..runtime.overlap import map_ahead
 from ..runtime.progress import ProgressBar
 from ..spec.settings import Settings
@@ -32,8 +33,7 @@ from ..spec.workspace import Workspace
 from .feature_files import Checksums, FeatureFiles
 from .head import last_layers
 
-_IMAGES_IN_FILE = 256
-_BATCH_ON_CPU, _BATCH_ON_GPU = 16, 64
+_IMAGES_IN_FILE = {"cpu": 256, "cuda": 1024}  # What a stopped job loses at most. A GPU idles between files.
 
 
 class KnownImages(Protocol):
@@ -55,7 +55,7 @@ class Features:
     network: Network
     settings: Settings
     progress: ProgressBar
-    shortcut: str | None = None  # A faster, inexact form of the backbone. Its features are stored apart.
+    precision: str | None = None  # as for an `Embedder`. The features of each are stored apart.
 
     def of(self, rows: Ints, view: View | None = None, draw: int = 0) -> list[Floats]:
         """One array for each row, of its original or of a numbered draw of a view.
@@ -72,8 +72,9 @@ class Features:
             label = f"Features, {self.settings.backbone}, {_view_label(view.name if view else ORIGINAL, draw)}"
             with self.progress(label, "images") as update:
                 update(0, len(missing))
-                for start in range(0, len(missing), _IMAGES_IN_FILE):
-                    part = missing[start : start + _IMAGES_IN_FILE]
+                in_file = _IMAGES_IN_FILE["cpu" if has_maps else self.device.type]
+                for start in range(0, len(missing), in_file):
+                    part = missing[start : start + in_file]
                     computed: list[Floats] = []
                     for batch in self._compute(part, view, draw):
                         computed.extend(batch)
@@ -82,9 +83,9 @@ class Features:
         return [known[key] for key in keys.tolist()]
 
     def on(self, images: KnownImages) -> Self:
-        """The same features of other images, without the time that it takes to recognise the weights again."""
+        """The same features of other images, without the time that it takes to recognise and pack the weights again."""
         other = replace(self, shards=images)
-        vars(other).update(_weights_digest=self._weights_digest, _hold=self._hold)
+        vars(other).update(_weights_digest=self._weights_digest, _hold=self._hold, _embedder=self._embedder)
         return other
 
     @property
@@ -107,6 +108,11 @@ class Features:
         return Hold(self.workspace.features)
 
     @cached_property
+    def _embedder(self) -> Callable[[], Embedder]:
+        """It is made when a feature is first missing."""
+        return cache(partial(Embedder, self.network, self.precision))
+
+    @cached_property
     def _weights_digest(self) -> str:
         """By value, since a name can come to mean other weights."""
         head = {id(parameter) for layer in last_layers(self.network) for parameter in layer.parameters()}
@@ -118,20 +124,20 @@ class Features:
         return digest.hexdigest()
 
     def _folder(self, view: View | None, draw: int) -> Path:
-        label = _label(
-            self.settings, view.name if view else ORIGINAL, draw, self.network.tail is not None, self.shortcut
-        )
+        kind = _kind(self.network.tail is not None, self.precision, self.device)
+        label = _label(self.settings, view.name if view else ORIGINAL, draw, kind)
         record = self.settings.methods[view.name] if view else None
         code = record and [record.revision, record.hash]
         content = [label, self._weights_digest, view and view.options.model_dump(), code]
         return self.workspace.features / f"{label}-{xxhash.xxh3_64_hexdigest(json.dumps(content).encode())}"
 
     def _compute(self, rows: Ints, view: View | None, draw: int) -> Iterator[Floats]:
-        network = for_inference(self.network.eval(), self.shortcut) if self.shortcut else self.network.eval()
-        size = _BATCH_ON_GPU if self.device.type == "cuda" else _BATCH_ON_CPU
-        extract = network.pooled_features if network.tail is None else network.backbone_map
-        for images in map_ahead(lambda batch: self._images(batch, view, draw), padded_batches(rows, size), ahead=2):
-            yield infer(extract, to_inputs(images, network.image_size, self.device)).cpu().numpy()
+        network, embedder = self.network.eval(), self._embedder()
+        batches = padded_batches(rows, embedder.batch_size)
+        for images in map_ahead(lambda batch: upload(self._images(batch, view, draw), self.device), batches, ahead=2):
+            inputs = to_inputs(images, network.image_size, self.device)
+            found = embedder.of_inputs(inputs).features if network.tail is None else embedder.backbone_map(inputs)
+            yield found.cpu().numpy()
 
     def _images(self, rows: Ints, view: View | None, draw: int) -> Images:
         originals = self.shards.read(rows)
@@ -145,15 +151,22 @@ class Features:
 
 
 def count_missing(
-    workspace: Workspace, images: Checksums, settings: Settings, shortcut: str | None = None
+    workspace: Workspace,
+    images: Checksums,
+    settings: Settings,
+    precision: str | None = None,
+    device: torch.device | None = None,
 ) -> list[int]:
     """How many of the images' features a probe still has to compute: of the originals, and then of each view's draws.
 
     It is for planning. It goes by names and loads no weights, so features of other weights can pass for these.
     """
-    counts = []
+    counts, kind = (
+        [],
+        _kind(not settings.has_only_views, precision, device or parse_device("auto" if precision == "auto" else "cpu")),
+    )
     for view, draw in ((ORIGINAL, 0), *itertools.product(settings.view_names, range(settings.view_draws))):
-        label = _label(settings, view, draw, not settings.has_only_views, shortcut)
+        label = _label(settings, view, draw, kind)
         is_stored = np.zeros(len(images), bool)
         for folder in workspace.features.glob(f"{glob.escape(label)}-*"):
             is_stored |= FeatureFiles(folder).holds(images)
@@ -166,8 +179,15 @@ def padded_batches(rows: Ints, size: int) -> Ints:
     return np.resize(rows, (math.ceil(len(rows) / size), size))
 
 
-def _label(settings: Settings, view: str, draw: int, has_tail: bool, shortcut: str | None) -> str:
-    kind = "maps" if has_tail else (shortcut or "pooled").replace(" ", "_")
+def _kind(has_tail: bool, precision: str | None, device: torch.device) -> str:
+    """ "auto" has a name of its own, since it may come to mean float32 for a network."""
+    kind, used = "maps" if has_tail else "pooled", precision_on(device, precision)
+    if used == "float32":
+        return kind
+    return f"{kind}_auto_{used}" if precision == "auto" else f"{kind}_{used}"
+
+
+def _label(settings: Settings, view: str, draw: int, kind: str) -> str:
     return f"{settings.backbone}-{settings.image_size}-{_view_label(view, draw)}-{kind}"
 
 

@@ -77,7 +77,7 @@ def test_an_int8_layer_is_near_the_exact_one_for_every_token_whatever_its_batch(
     layer, tokens = torch.nn.Linear(96, 40, bias=False), torch.randn(3, 7, 96) * torch.logspace(-2, 3, 7)[:, None]
     tokens = torch.nn.functional.gelu(tokens) if one_sided else tokens
     tokens[0, 0], layer.weight.data[0] = 5, 0.1  # The largest products, which must not overflow.
-    rounded = int8.Int8Linear(layer, one_sided)
+    rounded = int8.Int8Linear(layer.weight, torch.zeros(40), one_sided=one_sided)
     assert ((rounded(tokens) - layer(tokens)).norm(dim=2) < 0.025 * layer(tokens).norm(dim=2)).all()
     assert torch.equal(rounded(tokens)[1:2], rounded(tokens[1:2])) and not rounded(0 * tokens).any()
 
