@@ -32,9 +32,9 @@ from .network import Network
 
 log = logging.getLogger(__name__)
 
-# The share by which "auto" lets rounding move the features. In bfloat16 that is 1 to 2% for transformers and ResNets,
-# and 7% for MobileNetV3, whose depthwise convolutions average few values.
-_MOST_ERROR = 0.04
+# The share by which "auto" lets rounding move the test picture's features. In bfloat16 that is at most 1.5% for SigLIP,
+# DINOv2 and ResNets, and over 4% for MobileNetV3, whose depthwise convolutions average few values.
+_MOST_ERROR = 0.03
 # A transformer's tokens should stay in the processor's cache, and a GPU needs many to be busy.
 _BATCH_OF_TRANSFORMER, _BATCH_ON_CPU, _BATCH_ON_GPU = 8, 16, 128
 _SECONDS_OF_TIMING = 0.25

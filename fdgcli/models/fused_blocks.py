@@ -75,7 +75,12 @@ class FusedBlock(nn.Module):
         self.q_norm, self.k_norm, self.attention_norm = attention.q_norm, attention.k_norm, attention.norm
         gelu = _gelu_form(mlp.act)
         self.activation = nn.Sequential(nn.Identity() if gelu else mlp.act, mlp.norm)
-        self.qkv = make_linear(*_parameters(attention.qkv), None)
+        weight, bias = _parameters(attention.qkv)
+        if isinstance(attention.k_norm, nn.Identity):
+            # The keys' bias adds the same to all of a query's scores, which the softmax ignores. In DINOv2 it is
+            # large, and would bring over a third of bfloat16's error.
+            bias = (bias.view(3, -1) * bias.new_tensor([[1], [0], [1]])).flatten()
+        self.qkv = make_linear(weight, bias, None)
         self.proj = make_linear(*_parameters(attention.proj, block.ls1), None)
         self.fc1 = make_linear(*_parameters(mlp.fc1), gelu)
         self.fc2 = make_linear(*_parameters(mlp.fc2, block.ls2), None)
@@ -85,9 +90,8 @@ class FusedBlock(nn.Module):
         if self.class_token_only:
             tokens, queries = tokens[:, :1], queries[:, :, :1]
         attended = functional.scaled_dot_product_attention(self.q_norm(queries), self.k_norm(keys), values)
-        tokens = tokens + self.proj(self.attention_norm(attended.transpose(1, 2).flatten(2)))
-        tokens += self.fc2(self.activation(self.fc1(self.norm2(tokens))))
-        return tokens
+        summed: Tensor = tokens + self.proj(self.attention_norm(attended.transpose(1, 2).flatten(2)))
+        return summed.add_(self.fc2(self.activation(self.fc1(self.norm2(summed)))))
 
 
 def _parameters(layer: nn.Linear, scale: nn.Module | None = None) -> tuple[Tensor, Tensor]:
