@@ -3,25 +3,26 @@
 import hashlib
 import logging
 import math
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import timm
 import torch
 import xxhash
-from huggingface_hub import try_to_load_from_cache
 from torch import Tensor, nn
 
 from ..data.download import download_folder
 from ..errors import FdgError, WeightsUnavailable, lacks_memory, unknown
-from ..spec import catalog
+from ..spec import catalog, hub
 from ..spec.settings import Settings
 from ..spec.workspace import Workspace
+from .unfilled import UnfilledParameters
 from .weights import WAYS_OUT, download_weights, load_weights
 
 STAGES = 4
-_HUB_FILES = ("model.safetensors", "pytorch_model.bin")  # as timm asks for them
 _SIZED = ("gfnet_h_ti", "gfnet_h_s", "fdg_digits")
 
 
@@ -58,11 +59,21 @@ def require_known(backbone: str) -> str:
     return model
 
 
+def architecture_of(settings: Settings) -> str:
+    return require_known(settings.hub.architecture if settings.hub else settings.backbone)
+
+
 def blank_backbone(settings: Settings, class_count: int) -> Any:
-    model = require_known(settings.backbone)
+    model, options = architecture_of(settings), _options(settings, class_count)
+    if hosted := settings.hub:
+        # These come last, so that no repository can have timm read a file of its choice.
+        own = {"pretrained": False, "checkpoint_path": None, "pretrained_cfg": None}
+        options = (
+            hosted.arguments | options | own | {"pretrained_cfg_overlay": {"mean": hosted.mean, "std": hosted.std}}
+        )
     try:
-        return timm.create_model(model, **_options(settings, class_count))
-    except (ValueError, AssertionError) as error:
+        return timm.create_model(model, **options)
+    except (ValueError, TypeError, AssertionError) as error:
         raise FdgError(f"{settings.backbone} cannot be built for {settings.image_size} pixels: {error}.") from None
 
 
@@ -71,24 +82,23 @@ def initial_backbone(settings: Settings, class_count: int, file: Path | None, wo
     download = catalog.backbone(settings.backbone).download
     if not settings.pretrained:
         return blank_backbone(settings, class_count), "none (from scratch)"
-    if settings.weights.startswith("sha256:") and file is None:
+    if file:
+        return _loaded(settings, class_count, file), f"{file.name} ({settings.weights[:19]})"
+    if settings.weights.startswith("sha256:"):
         raise FdgError("This run starts from a file of weights. Name it with --weights FILE.")
-    if file or (download and settings.weights == "default"):
-        backbone = blank_backbone(settings, class_count)
-        load_weights(backbone, file or download_weights(str(download), workspace), settings.backbone)
-        if file:
-            return backbone, f"{file.name} ({settings.weights[:19]})"
-        return (
-            backbone,
-            f"{download} from a mirror" if download in workspace.config.mirrors else f"official {download}",
-        )
+    if download and settings.weights == "default":
+        origin = f"{download} from a mirror" if download in workspace.config.mirrors else f"official {download}"
+        return _loaded(settings, class_count, download_weights(download, workspace)), origin
 
-    name, repository, hub_file = _hosted_weights(settings)
+    name, repository, files = hosted_weights(settings)
+    if settings.hub or files == hub.OPEN_CLIP_FILES:
+        try:
+            return _loaded(settings, class_count, hub.hub_file(repository, *files)), repository
+        except WeightsUnavailable as error:
+            raise WeightsUnavailable(f"{error}\n{WAYS_OUT}") from None
     logging.getLogger("timm").setLevel(logging.ERROR)
-    overlay = {"pretrained_cfg_overlay": {"hf_hub_filename": hub_file}} if hub_file else {}
-    options = _options(settings, class_count)
     try:
-        return timm.create_model(name, pretrained=True, **options, **overlay), f"timm/{name}"
+        return timm.create_model(name, pretrained=True, **_options(settings, class_count)), f"timm/{name}"
     except Exception as error:  # The hub's client raises its own errors, its HTTP library's, and Xet's RuntimeError.
         if lacks_memory(error):
             raise
@@ -97,8 +107,16 @@ def initial_backbone(settings: Settings, class_count: int, file: Path | None, wo
             raise FdgError(f"{name} cannot be built for {settings.image_size} pixels: {str(error)[:300]}") from None
         raise WeightsUnavailable(
             f"Could not load {name}: {' '.join(str(error).split())[:300]}\n"
-            f"Its file is {hub_file or _HUB_FILES[0]} at https://huggingface.co/{repository}. {WAYS_OUT}"
+            f"Its file is {files[0]} at https://huggingface.co/{repository}. {WAYS_OUT}"
         ) from None
+
+
+def _loaded(settings: Settings, class_count: int, file: Path) -> Any:
+    # Every weight of a linear probe is loaded or fitted, so none has to be drawn first.
+    with UnfilledParameters() if settings.is_linear_probe else nullcontext():
+        backbone = blank_backbone(settings, class_count)
+    load_weights(backbone, file, settings.backbone)
+    return backbone
 
 
 def weights_digest(settings: Settings, workspace: Workspace) -> str | None:
@@ -106,29 +124,35 @@ def weights_digest(settings: Settings, workspace: Workspace) -> str | None:
     if not settings.pretrained or settings.weights.startswith("sha256:"):
         return None
     download = catalog.backbone(settings.backbone).download
-    files: list[object]
     if download and settings.weights == "default":
         files = [download_folder(download, workspace) / Path(file).name for file in workspace.download(download).files]
+        file = next(filter(Path.is_file, files), None)
     else:
-        _, repository, hub_file = _hosted_weights(settings)
-        files = [try_to_load_from_cache(repository, file) for file in ([hub_file] if hub_file else _HUB_FILES)]
-    for file in files:
-        if isinstance(file, str | Path) and Path(file).is_file():
-            with Path(file).open("rb") as content:
-                return hashlib.file_digest(content, xxhash.xxh3_128).hexdigest()
-    return None
+        _, repository, names = hosted_weights(settings)
+        file = hub.cached_hub_file(repository, *names)
+    return _digest(file, file.stat().st_ctime_ns) if file else None
 
 
-def _hosted_weights(settings: Settings) -> tuple[str, str, str | None]:
-    """Their name in timm, their repository, and their file there if it is not the usual one."""
+@cache  # One fit asks many times, and SigLIP's file has 800 MB.
+def _digest(file: Path, _changed: int) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, xxhash.xxh3_128).hexdigest()
+
+
+def hosted_weights(settings: Settings) -> tuple[str, str, tuple[str, ...]]:
+    """Their name, their repository, and the files there that may hold them."""
+    if settings.hub:
+        files = hub.OPEN_CLIP_FILES if settings.hub.is_open_clip else hub.TIMM_FILES
+        return settings.backbone, settings.backbone.removeprefix(hub.PREFIX), files
     model = require_known(settings.backbone)
     if not (hosted := timm.list_pretrained(f"{model}.*")):
         raise FdgError(f"{settings.backbone} has no weights called '{settings.weights}'. {WAYS_OUT}")
     tag = timm.get_pretrained_cfg(model).tag if settings.weights == "default" else settings.weights
     if (name := f"{model}.{tag}") not in hosted:
         raise unknown("weights", name, hosted)
-    repository = timm.get_pretrained_cfg(name).hf_hub_id or f"timm/{name}"
-    return name, repository, catalog.hub_file(repository)
+    if repository := catalog.open_clip_repository(name):
+        return name, repository, hub.OPEN_CLIP_FILES
+    return name, timm.get_pretrained_cfg(name).hf_hub_id or f"timm/{name}", hub.TIMM_FILES
 
 
 def stage_modules(backbone: Any) -> list[nn.Module]:
@@ -141,13 +165,15 @@ def stage_modules(backbone: Any) -> list[nn.Module]:
 
 def has_fixed_size(backbone: str) -> bool:
     """Whether it is built for one input size."""
+    if backbone.startswith(hub.PREFIX):
+        backbone = hub.hub_model(backbone.removeprefix(hub.PREFIX)).architecture
     model = catalog.backbone(backbone).model
     config = timm.get_pretrained_cfg(model)
     return model in _SIZED or (config is not None and config.fixed_input_size)
 
 
 def _options(settings: Settings, class_count: int) -> dict[str, Any]:
-    if not has_fixed_size(settings.backbone):
+    if not has_fixed_size(settings.hub.architecture if settings.hub else settings.backbone):
         return {"num_classes": class_count}
     if 0 < settings.start_size < settings.image_size:
         raise FdgError(f"{settings.backbone} takes one input size, so its images cannot grow. Add --set start_size=0.")

@@ -2,7 +2,7 @@
 
 import timm
 
-from ..spec import catalog
+from ..spec import catalog, hub
 from ..spec.base import read_toml
 from ..spec.settings import Settings
 
@@ -17,6 +17,10 @@ def terms_of(settings: Settings) -> str:
         return "No pretrained weights were used."
     if settings.weights.startswith("sha256:"):
         return "The starting weights came from a file or a run, whose terms apply."
+    if settings.hub:
+        stated = f"have the licence {settings.hub.licence}" if settings.hub.licence else "state no licence"
+        card = f"https://huggingface.co/{settings.backbone.removeprefix(hub.PREFIX)}"
+        return f"The weights {settings.backbone} {stated}. Their model card may limit their use: {card}"
     terms, model = read_toml(catalog.CATALOG / "terms.toml"), catalog.backbone(settings.backbone).model
     if settings.backbone in terms["licences"]:
         name, tag, licence = settings.backbone, "in1k", terms["licences"][settings.backbone]

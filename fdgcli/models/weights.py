@@ -14,6 +14,7 @@ from ..spec.workspace import Workspace
 from .checkpoints import read_state, require_fit, without_prefixes
 
 WAYS_OUT = "Or name a local file with --weights FILE, or train from scratch with --no-pretrained."
+_TRUNK = "visual.trunk."  # where an OpenCLIP model keeps an image tower of timm's
 _BESIDE_BACKBONE = ("tail.", "stage_methods.", "renormalise.")  # in the weights of a run
 
 
@@ -23,6 +24,8 @@ def load_weights(backbone: Any, file: Path, name: str) -> None:
     state = read_state(run.weights_file if (run := run_of(file)) else file)
     if any(key.startswith(_BESIDE_BACKBONE) for key in state) and any(key.startswith("backbone.") for key in state):
         state = {key: value for key, value in state.items() if not key.startswith(_BESIDE_BACKBONE)}
+    if trunk := {key.removeprefix(_TRUNK): value for key, value in state.items() if key.startswith(_TRUNK)}:
+        state = trunk
     state = without_prefixes(state, blank)
     # By timm's convention, this function beside a model renames old keys and resizes embeddings.
     if adapt := getattr(sys.modules[type(backbone).__module__], "checkpoint_filter_fn", None):

@@ -73,9 +73,10 @@ def backbone_for_weights(name: str, weights: str) -> str:
     return name.replace("_clip_", "_clip_quickgelu_") if needs_quickgelu else name
 
 
-def hub_file(repository: str) -> str | None:
-    files: dict[str, str] = _read("backbones")["hub_files"]
-    return files.get(repository)
+def open_clip_repository(weights: str) -> str | None:
+    """For timm's name of some weights, such as `model.tag`."""
+    repositories: dict[str, str] = _read("backbones")["open_clip"]
+    return repositories.get(weights)
 
 
 @cache

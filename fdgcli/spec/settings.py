@@ -12,6 +12,7 @@ from pydantic import Field, model_serializer, model_validator
 
 from ..errors import FdgError
 from .base import Frozen, Several, flatten
+from .hub import HubModel
 from .stages import STAGES, BlendSettings, FitHeadSettings, StageSettings, TuneSettings, TuneTailSettings
 
 MAX_SIZE = 2048
@@ -33,7 +34,7 @@ class MethodRecord(Frozen):
 class CommonSettings(Frozen):
     """What every stage reads."""
 
-    backbone: str = Field(description="A name of the catalog, or any timm model.")
+    backbone: str = Field(description="A name of the catalog, any timm model, or hf-hub:OWNER/NAME.")
     weights: str = Field("default", description="A timm tag, none, or sha256: and the hash of a --weights file.")
     method: str = Field(description="Names of methods, joined by +.")
     target: Several[str] = Field((), description="The held-out domains.")
@@ -57,6 +58,7 @@ class Settings(Recipe):
 
     options: dict[str, dict[str, Any]] = Field(default_factory=dict)  # of the run's methods, by section
     methods: dict[str, MethodRecord] = Field(default_factory=dict)
+    hub: HubModel | None = None  # for a backbone named hf-hub:OWNER/NAME
     stage_revisions: dict[str, int] = Field(default_factory=lambda: {stage.stage: stage.revision for stage in STAGES})
 
     @model_validator(mode="before")
@@ -100,6 +102,11 @@ class Settings(Recipe):
     def has_only_views(self) -> bool:
         """So a probe needs only pooled features: any other method that it accepts is a tail."""
         return self.method_names == self.view_names
+
+    @property
+    def is_linear_probe(self) -> bool:
+        """Whether the last layer is all that learns."""
+        return not self.tune and self.has_only_views
 
     @property
     def plugins(self) -> dict[str, MethodRecord]:

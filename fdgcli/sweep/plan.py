@@ -97,7 +97,7 @@ def make_plan(name: str, table: Table, variation: Variation, workspace: Workspac
         differences.append(f"a search of {search.trials} trials")
     for data in dict.fromkeys(column.data for column in columns):
         differences += data_differences(data, table)
-    _require_known_backbones({trial.job.settings.backbone for trial in trials})
+    _require_known_backbones({trial.job.settings.backbone for trial in trials if not trial.job.settings.hub})
     return Plan(name, table, variation, columns, rows, trials, differences, planner.unstated_methods)
 
 

@@ -7,7 +7,7 @@ from ..errors import FdgError, unknown
 from ..methods.base import Method
 from ..methods.built_in import built_in
 from ..methods.registry import Registry, spelling
-from ..spec import catalog
+from ..spec import catalog, hub
 from ..spec.base import flatten
 from ..spec.settings import Recipe, Settings
 from ..spec.workspace import UserConfig
@@ -29,17 +29,17 @@ def resolve(
     registry, known = registry or Registry(), catalog.datasets().get(dataset)
     defaults = {key: value for key, value in flatten(config.defaults).items() if key != "seeds"}
     chosen = defaults | dict(choices)
-    asked_for = chosen.get("backbone") or (known and known.backbone) or catalog.recipes()["common"]["backbone"]
-    model, _, tag = str(asked_for).partition(".")
+    asked_for = str(chosen.get("backbone") or (known and known.backbone) or catalog.recipes()["common"]["backbone"])
+    hosted = hub.hub_model(asked_for.removeprefix(hub.PREFIX)) if asked_for.startswith(hub.PREFIX) else None
+    model, _, tag = (asked_for, "", "") if hosted else asked_for.partition(".")
     name = next((name for name, entry in catalog.backbones().items() if entry.model == model), model)
-    backbone = catalog.backbone(name)
+    backbone = catalog.backbone(hosted.architecture if hosted else name)
+    own = {"normalisation": "backbone", "image_size": hosted.image_size} if hosted else {"weights": backbone.weights}
     recipe = str(chosen.get("recipe") or backbone.recipe or backbone.family)
 
     def values_when(conditions: Sequence[str]) -> dict[str, Any]:
         recipe_layers = _recipe_layers(recipe, conditions, config)
-        return _merged(
-            {"weights": backbone.weights}, *recipe_layers, defaults, {"weights": tag} if tag else {}, choices
-        )
+        return _merged({"weights": "default"}, own, *recipe_layers, defaults, {"weights": tag} if tag else {}, choices)
 
     # A user's folder may have the name of a backbone or a method, and must not get their settings.
     is_ambiguous = dataset in ("cnn", "mlp", _FROM_SCRATCH, _OWN_DATA, *catalog.backbones(), *built_in())
@@ -62,7 +62,7 @@ def resolve(
     unchecked = () if "check_distortions" in chosen else chosen
     checked = tuple(name for name in settings.check_distortions if getattr(settings, name) and name not in unchecked)
     lr = settings.lr * settings.batch_size / 512 if scales_with_batch else settings.lr
-    return recipe, settings.model_copy(update={"lr": lr, "check_distortions": checked})
+    return recipe, settings.model_copy(update={"lr": lr, "check_distortions": checked, "hub": hosted})
 
 
 def _merged(*layers: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,14 +1,17 @@
-"""A head from the names of the classes, through the text tower that a CLIP backbone learnt with."""
+"""A zero-shot classifier: a head from the names of the classes, through the text tower of a CLIP or SigLIP backbone."""
 
-from functools import lru_cache
+import json
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any
 
-import timm
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..errors import FdgError, WeightsUnavailable, lacks_memory
+from ..models.backbones import hosted_weights
 from ..models.network import Network
-from ..spec import catalog
+from ..spec import hub
 from ..spec.settings import Settings
 
 PROMPTS_PER_CLASS = 7  # The templates that CLIP's authors chose for ImageNet.
@@ -34,20 +37,19 @@ def text_weight(network: Network, settings: Settings, features: Tensor) -> Tenso
     found = _embed_names(repository, network.classes) if repository else None
     if found is None or len(found[0]) != network.width:
         raise FdgError(
-            f"text_head needs a CLIP backbone with its own weights, and {settings.backbone} with '{settings.weights}' "
-            "has no text tower. Try --backbone vit_base_patch32_clip_224.openai."
+            f"text_head needs a CLIP or SigLIP backbone with its own weights, and {settings.backbone} with "
+            f"'{settings.weights}' has no text tower. Try --backbone vit_base_patch16_siglip_224."
         )
     projection, names = (tensor.to(features.device) for tensor in found)
     return torch.div(names.T @ projection.T, (features @ projection).norm(dim=1).mean())
 
 
 def _repository_of(settings: Settings) -> str | None:
-    """By the settings, since a run that is opened again is built with the record of timm's default weights."""
+    """A repository in OpenCLIP's format. timm keeps its own CLIP weights in such ones."""
     if not settings.pretrained or settings.weights.startswith("sha256:"):
         return None
-    model = catalog.backbone(settings.backbone).model
-    record = timm.get_pretrained_cfg(model if settings.weights == "default" else f"{model}.{settings.weights}")
-    return record.hf_hub_id if record else None
+    _, repository, files = hosted_weights(settings)
+    return repository if files == hub.OPEN_CLIP_FILES or "_clip_" in settings.backbone else None
 
 
 @lru_cache(maxsize=1)  # Each fold of a fit asks for the same.
@@ -55,23 +57,42 @@ def _embed_names(repository: str, classes: tuple[str, ...]) -> tuple[Tensor, Ten
     """The image tower's projection (width, embedding), and the names (embedding, classes) at CLIP's logit scale."""
     import open_clip  # It takes seconds to import.
 
-    for model, tag in open_clip.list_pretrained():
-        weights, architecture = open_clip.get_pretrained_cfg(model, tag), open_clip.get_model_config(model)
-        is_built_alike = weights.get("quick_gelu", False) == architecture.get("quick_gelu", False)
-        if weights.get("hf_hub", "").rstrip("/") == repository and is_built_alike:
-            break
-    else:
-        return None
     try:
         with torch.random.fork_rng(devices=[]):  # Later draws must not depend on whether this was cached.
-            clip = open_clip.create_model(model, tag, require_pretrained=True).eval()
+            clip = open_clip.create_model(hub.PREFIX + repository, require_pretrained=True).eval()
     except Exception as error:  # open_clip passes on the errors of the hub's client, of which there are many kinds.
         if lacks_memory(error):
             raise
         raise WeightsUnavailable(f"Could not load the text tower of {repository}: {str(error)[:300]}") from None
-    if not isinstance(getattr(clip.visual, "proj", None), Tensor):
+    if (projection := _projection_of(clip.visual)) is None:
         return None
-    words = [name.replace("_", " ") for name in classes]
-    tokenizer, templates = open_clip.get_tokenizer(model), open_clip.SIMPLE_IMAGENET_TEMPLATES
-    names = open_clip.build_zero_shot_classifier(clip, tokenizer, words, templates)
-    return clip.visual.proj.detach(), clip.logit_scale.detach().exp() * names
+    words, tokenizer = [name.replace("_", " ") for name in classes], _tokenizer_of(repository, clip.context_length)
+    names = open_clip.build_zero_shot_classifier(clip, tokenizer, words, open_clip.SIMPLE_IMAGENET_TEMPLATES)
+    return projection, clip.logit_scale.detach().exp() * names
+
+
+def _projection_of(tower: Any) -> Tensor | None:
+    """From the pooled features to the embedding that is compared with texts. None if that is not linear."""
+    if not hasattr(tower, "trunk"):
+        return tower.proj.detach() if isinstance(getattr(tower, "proj", None), Tensor) else None
+    layers = nn.Sequential(tower.trunk.get_classifier(), *tower.head)
+    if not all(isinstance(layer, nn.Linear | nn.Dropout | nn.Identity) for layer in layers):
+        return None
+    basis = torch.eye(tower.trunk.head_hidden_size)
+    return torch.sub(layers(basis), layers(0 * basis))
+
+
+def _tokenizer_of(repository: str, length: int) -> Callable[[list[str]], Tensor]:
+    """open_clip would need all of `transformers` to read a tokenizer's file, such as SigLIP's."""
+    import open_clip
+    from tokenizers import Tokenizer
+
+    config = json.loads(hub.hub_file(repository, hub.OPEN_CLIP_CONFIG).read_bytes())["model_cfg"]["text_cfg"]
+    if not config.get("hf_tokenizer_name"):
+        return partial(open_clip.tokenize, context_length=length)
+    tokenizer = Tokenizer.from_file(str(hub.hub_file(repository, "tokenizer.json")))
+    padding = json.loads(hub.hub_file(repository, "tokenizer_config.json").read_bytes())["pad_token"]
+    tokenizer.enable_truncation(length)
+    tokenizer.enable_padding(length=length, pad_id=tokenizer.token_to_id(padding))
+    clean = open_clip.tokenizer.get_clean_fn(config.get("tokenizer_kwargs", {}).get("clean", "whitespace"))
+    return lambda texts: torch.tensor([tokenizer.encode(clean(text)).ids for text in texts])

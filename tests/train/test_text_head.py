@@ -22,6 +22,7 @@ def test_the_head_gives_open_clips_zero_shot_logits(monkeypatch):
     towers = {"layers": 1, "width": 64, "patch_size": 32, "image_size": 64}, {"layers": 1, "width": 16, "heads": 1}
     clip, asked = open_clip.CLIP(8, *towers, quick_gelu=True).eval(), []
     monkeypatch.setattr(open_clip, "create_model", lambda *name, **_: asked.append(name) or clip)
+    monkeypatch.setattr(text_head, "_tokenizer_of", lambda *_: open_clip.tokenize)
     monkeypatch.setattr(text_head, "_embed_names", text_head._embed_names.__wrapped__)
     backbone = timm.create_model(CLIP.split(".")[0], embed_dim=64, depth=1, num_heads=1, img_size=64, num_classes=8)
     backbone.load_state_dict(checkpoint_filter_fn(clip.state_dict(), backbone))
@@ -37,7 +38,7 @@ def test_the_head_gives_open_clips_zero_shot_logits(monkeypatch):
     embedded = clip.encode_image(images)
     expected = clip.logit_scale.exp() * embedded @ names.T / embedded.norm(dim=1).mean()
     torch.testing.assert_close(logits, expected, atol=1e-3, rtol=1e-3)
-    assert asked == [("ViT-B-32-quickgelu", "openai")]
+    assert asked == [("hf-hub:timm/vit_base_patch32_clip_224.openai",)]
 
 
 @pytest.mark.parametrize("weights", ["none", "tv_in1k", "sha256:0"])
