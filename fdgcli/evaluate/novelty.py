@@ -82,14 +82,21 @@ class ClassStatistics:
         """For each image, from 0 in the direction of a class to 1 at right angles to them all."""
         return 1 - self._cosines(functional.normalize(features.float(), dim=1)).amax(dim=1)
 
-    def is_far(self, features: Tensor) -> bool:
-        """Whether a site's images are shifted, together, from the nearest cells. Its mix of classes does not matter."""
+    def drift(self, features: Tensor) -> float:
+        """How far a site's images are shifted, together, from the nearest cells. Its mix of classes does not matter.
+
+        It is the square of their shift, as a share of the variance within a cell, less what chance would give.
+        So it is near 0 for new images of a source, however many there are.
+        """
         unit = _unit(features)
         nearest = torch.cdist(unit, self.cell_means).argmin(dim=1)
         shares = nearest.bincount(minlength=len(self.cell_means)) / len(unit)
         by_chance = 1 / len(unit) + (shares.square() / self.cell_sizes).sum()
         shift = (unit - self.cell_means[nearest]).mean(dim=0).square().sum()
-        return bool(shift > (_FAR + by_chance) * self.cell_variance > 0)
+        return float((shift / self.cell_variance - by_chance).clamp(min=0)) if self.cell_variance > 0 else 0.0
+
+    def is_far(self, features: Tensor) -> bool:
+        return self.drift(features) > _FAR
 
     def at_site(self, features: Tensor) -> Self:
         """For a run that is adapted to a site, from the pooled features of that site's images."""

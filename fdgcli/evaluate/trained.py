@@ -25,6 +25,7 @@ from ..spec.runs import Result, RunFolder, RunSpec
 from ..spec.workspace import Workspace
 from .calibration import Calibration
 from .novelty import ClassStatistics
+from .out_of_fold import OutOfFold
 
 log = logging.getLogger(__name__)
 
@@ -103,6 +104,11 @@ class Trained:
     def statistics(self) -> ClassStatistics | None:
         """Those that `fit` or `adapt` stored."""
         return self.calibration.read_statistics(self.folder) if self.calibration else None
+
+    @cached_property
+    def out_of_fold(self) -> OutOfFold | None:
+        """The table that its calibration comes from."""
+        return self.calibration.read_table(self.folder) if self.calibration else None
 
     def data_folder(self, workspace: Workspace) -> Path:
         return find_data(self.folder, workspace)

@@ -3,6 +3,7 @@
 from ..data.splits import Split
 from ..evaluate.calibration import Calibration, calibrate
 from ..evaluate.novelty import ClassStatistics
+from ..evaluate.out_of_fold import OutOfFold
 from ..evaluate.trained import Trained
 from ..models.scoring import Predictions
 from ..runtime.progress import ProgressBar
@@ -25,6 +26,7 @@ def write_calibration(
         left_out,
         "validation images of its one domain" if one_domain else "source domains, each left out in turn",
         expectation=expectation_of(left_out, shards.domain_names, one_domain=one_domain),
+        evidence="worst domain",
     )
     calibration.write(run)  # Opening the run reads it, and an earlier one may be damaged.
     trained = Trained.load(run.path, trainer.hardware.device, trainer.registry)
@@ -32,5 +34,9 @@ def write_calibration(
     rows = sample_of(shards, split, TUNED_STATISTICS_IMAGES if settings.tune else _PROBE_STATISTICS_IMAGES)
     features = Features(trainer.workspace, shards, trained.network, settings, progress)
     pooled, labels, domains = features.pooled(features.of(rows)), shards.labels[rows], shards.domains[rows]
-    calibration.write(run, ClassStatistics.fit(pooled, labels, domains, is_tuned=settings.tune))
+    calibration.write(
+        run,
+        ClassStatistics.fit(pooled, labels, domains, is_tuned=settings.tune),
+        OutOfFold.of(shards, left_out, split.classes),
+    )
     return calibration

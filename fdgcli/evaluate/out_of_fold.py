@@ -1,0 +1,56 @@
+"""The out-of-fold table: for each image, the answer of a model that never learnt from it.
+
+Ranking, the range, the calibration, the thresholds, the label review and the report are each a function of it.
+"""
+
+import io
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from fdg_kernels.definitions import Ints
+
+from ..data.shards import Shards
+from ..models.scoring import Predictions
+
+_COLUMNS = ("rows", "domains", "truths", "log_probabilities")
+
+
+@dataclass(frozen=True)
+class OutOfFold:
+    """For `fit`, the rows are those of the shards. For `adapt`, they are the site's labelled images."""
+
+    predictions: Predictions  # before the temperature; both `labels` and `truths` are places in `classes`
+    classes: tuple[str, ...]
+    domain_names: tuple[str, ...]
+    paths: tuple[str, ...]
+    groups: Ints  # equal for the images of one subject, such as a patient
+
+    @classmethod
+    def of(cls, shards: Shards, found: Predictions, classes: tuple[str, ...]) -> Self:
+        paths = tuple(shards.paths[row] for row in found.rows)
+        return cls(replace(found, labels=found.truths), classes, shards.domain_names, paths, shards.groups[found.rows])
+
+    def by_domain(self) -> dict[str, Predictions]:
+        found = self.predictions
+        return {
+            self.domain_names[domain]: part_of(found, found.domains == domain) for domain in np.unique(found.domains)
+        }
+
+    def to_bytes(self) -> bytes:
+        names = {name: np.array(getattr(self, name), np.str_) for name in ("classes", "domain_names", "paths")}
+        columns = {name: getattr(self.predictions, name) for name in _COLUMNS}
+        np.savez_compressed(content := io.BytesIO(), allow_pickle=False, groups=self.groups, **names, **columns)
+        return content.getvalue()
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> Self:
+        stored = np.load(io.BytesIO(content))
+        found = Predictions(labels=stored["truths"], **{name: stored[name] for name in _COLUMNS})
+        classes, domain_names, paths = (tuple(stored[name].tolist()) for name in ("classes", "domain_names", "paths"))
+        return cls(found, classes, domain_names, paths, stored["groups"])
+
+
+def part_of(found: Predictions, chosen: np.typing.NDArray[np.bool_] | Ints) -> Predictions:
+    return Predictions(*(getattr(found, name)[chosen] for name in Predictions.__dataclass_fields__))
