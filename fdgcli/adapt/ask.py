@@ -1,31 +1,26 @@
-"""Picks the images that a person should label, and writes them as a table to fill in and a sheet to look at."""
+"""Picks the images that a person should label, and writes them as a table to fill in and a page to label them on."""
 
-import base64
-import csv
-import html
-import io
 import logging
 from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
+from fdg_kernels.threads import available_cores
+
+from ..data.images import ImageReader
 from ..errors import FdgError
 from ..files import write_text
+from ..report.labelling import Question, path_cell, picture_side, write_labelling_page
+from ..report.markup import as_jpeg
+from ..report.text import to_csv
 from ..spec.runs import Result
 from .site import decoded_chunks, name_unreadable
 
 log = logging.getLogger(__name__)
 
 MOST_ASKED = 2000
-
-_SHEET_SIDE = 320  # A person needs more pixels than a network may.
-_STYLE = (
-    "body{font:15px sans-serif;margin:2em}"
-    "figure{display:inline-block;vertical-align:top;width:240px;margin:0 1em 1.5em 0;overflow-wrap:anywhere}"
-    "img{width:100%}"
-)
 
 
 def require_new(table: Path) -> None:
@@ -45,70 +40,48 @@ def _taken(table: Path) -> FdgError:
 def write_questions(
     files: Sequence[Path], labelled: Collection[Path], count: int, run: Result, table: Path
 ) -> tuple[list[Path], Path]:
-    """Gives the files that it asks for, and the path of their contact sheet.
+    """Gives the files that it asks for, and the path of their page. That shows no prediction, which would lead.
 
     They are drawn at random. Images that a model chose taught no more, and would say nothing of the site's accuracy.
     """
-    pictures = _draw(files, labelled, count, run.model_copy(update={"stored_size": _SHEET_SIDE}))
-    if not pictures:
+    asked = _draw(files, labelled, count, run)
+    if not asked:
         raise FdgError("No image is left to ask for: each is labelled already, or cannot be read.")
-    if len(pictures) < count:
-        log.warning("The site has only %d distinct images to ask for.", len(pictures))
-    sheet = table.with_name(f"{table.stem}-sheet.html")
+    if len(asked) < count:
+        log.info("The site has only %d distinct images to ask for.", len(asked))
+    side = picture_side(len(asked))
+    reader = ImageReader(side, run.bits)
+    with ThreadPoolExecutor(available_cores()) as pool:
+        questions = list(pool.map(lambda file: Question(str(file), picture=as_jpeg(reader.picture(file), side)), asked))
+    page = table.with_name(f"{table.stem}-sheet.html")
     table.parent.mkdir(parents=True, exist_ok=True)
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([("path", "label"), *((_as_cell(file), "") for file in pictures)])
     try:
         table.touch(exist_ok=False)  # Of two calls at once, one gets the name, and only that one writes.
     except FileExistsError:
         raise _taken(table) from None
     try:
-        write_text(sheet, _contact_sheet(pictures, run.classes, table))
-        write_text(table, text.getvalue())
+        write_labelling_page(page, table.name, run.classes, questions)
+        write_text(table, to_csv([("path", "label"), *((path_cell(str(file)), "") for file in asked)]))
     except BaseException:
         table.unlink()
         raise
-    return list(pictures), sheet
+    return asked, page
 
 
-def _draw(files: Sequence[Path], labelled: Collection[Path], count: int, run: Result) -> dict[Path, bytes]:
-    """Each drawn file with its picture as a JPEG. No file is unreadable, or a copy of a drawn or labelled one."""
+def _draw(files: Sequence[Path], labelled: Collection[Path], count: int, run: Result) -> list[Path]:
+    """No drawn file is unreadable, or a copy of a drawn or labelled one."""
     seen = {key for chunk in decoded_chunks(list(labelled), run) for key in chunk.checksums.tolist()}
     # Another order for each round of labels, or the images that nobody could tell would come first again.
     order = np.random.default_rng(len(labelled)).permutation(len(files))
-    waiting = [files[place] for place in order if files[place] not in labelled]
-    pictures: dict[Path, bytes] = {}
-    while waiting and (missing := count - len(pictures)):
+    waiting = [files[index] for index in order if files[index] not in labelled]
+    asked: list[Path] = []
+    while waiting and (missing := count - len(asked)):
         drawn, waiting = waiting[:missing], waiting[missing:]
         for chunk in decoded_chunks(drawn, run):
             if chunk.unreadable:
                 log.warning("Passed over files that cannot be read: %s.", name_unreadable(chunk.unreadable))
-            for file, image, key in zip(chunk.files, chunk.images, chunk.checksums.tolist(), strict=True):
+            for file, key in zip(chunk.files, chunk.checksums.tolist(), strict=True):
                 if key not in seen:
                     seen.add(key)
-                    Image.fromarray(image).save(jpeg := io.BytesIO(), "JPEG", quality=90)
-                    pictures[file] = jpeg.getvalue()
-    return pictures
-
-
-def _as_cell(file: Path) -> str:
-    """A spreadsheet would take =1.png for a formula, and drop the space of ' a.png'."""
-    return f"./{file}" if str(file).startswith(("=", "+", "-", "@", "'", " ", "\t", "\r")) else str(file)
-
-
-def _contact_sheet(pictures: dict[Path, bytes], classes: Sequence[str], table: Path) -> str:
-    """It shows no prediction, which would lead the person who labels."""
-    figures = [
-        f'<figure><img alt="" src="data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}">'
-        f"<figcaption><b>Row {row}</b> {html.escape(str(file))}</figcaption></figure>"
-        for row, (file, jpeg) in enumerate(pictures.items(), start=2)
-    ]
-    name = html.escape(table.name)
-    return "\n".join([
-        f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{name}</title><style>{_STYLE}</style>',
-        f"<h1>Images to label in {name}</h1>",
-        f"<p>The labels are: {', '.join(f'<b>{html.escape(label)}</b>' for label in classes)}.</p>",
-        "<p>Go from the top, and stop where you like. Passing over the hard images makes the model look too good.</p>",
-        *figures,
-        "</html>",
-    ])  # fmt: skip
+                    asked.append(file)
+    return asked

@@ -27,9 +27,12 @@ def to_csv(rows: Iterable[Sequence[object]]) -> str:
         )
         return f"'{value}" if is_formula else value
 
-    out = io.StringIO()
-    csv.writer(out, lineterminator="\n").writerows([cell(value) for value in row] for row in rows)
-    return out.getvalue()
+    def line(row: Sequence[object]) -> str:
+        # In Python 3.11, a cell with \r is quoted only if the lines end in \r\n.
+        csv.writer(out := io.StringIO()).writerow(map(cell, row))
+        return out.getvalue().removesuffix("\r\n") + "\n"
+
+    return "".join(map(line, rows))
 
 
 def markdown(text: str) -> str:
