@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..evaluate import ANALYSES
+from ..runtime import INFERENCE_PRECISIONS
 from .common import EXISTING_PATH, OUTPUT_FILE, POSITIVE, device_option, fdg_command, plugin_option
 from .source_options import source_options
 
@@ -20,12 +21,21 @@ _MOST_MATRICES = 4
 @click.argument("runs", nargs=-1, required=True, metavar="RUN...")
 @click.option("--data", type=EXISTING_PATH, help="Score on this labelled folder or CSV file. Classes match by name.")
 @source_options
+@click.option("--positive", metavar="CLASS", help="Flag this class, and count what is missed and the false alarms.")
+@click.option("--sensitivity", type=float, metavar="PERCENT", help="How much of that class to find.  [default: 95]")
 @click.option("--analysis", multiple=True, metavar="A,B", help=f"all, none, or some of {', '.join(ANALYSES)}.")
 @click.option("--samples", type=POSITIVE, default=512, show_default=True, help="Images for frequency and spectrum.")
 @click.option("--figures", type=click.Path(file_okay=False, path_type=Path), help="Write figures and their data here.")
 @click.option("--report", type=OUTPUT_FILE, help="Write one self-contained HTML page.")
 @plugin_option
 @device_option
+@click.option(
+    "--precision",
+    type=click.Choice(INFERENCE_PRECISIONS),
+    default="auto",
+    show_default=True,
+    help="auto is the fastest that is safe here, and float32 is exact.",
+)
 def command(terminal: "Terminal", **options: Any) -> Mapping[str, Any]:
     """Score trained runs side by side, and explain them.
 
@@ -33,7 +43,7 @@ def command(terminal: "Terminal", **options: Any) -> Mapping[str, Any]:
     With --report or --figures, every analysis is run unless --analysis names some.
     """
     from ..report.evaluation import evaluate_runs
-    from ..report.score_tables import over_seeds
+    from ..report.score_tables import flagging, over_seeds
 
     evaluation = evaluate_runs(**options, workspace=terminal.given_workspace)
     runs = {run["label"]: run for run in evaluation["runs"]}
@@ -41,6 +51,11 @@ def command(terminal: "Terminal", **options: Any) -> Mapping[str, Any]:
         terminal.table("Means over the seeds, in percent", *over_seeds(evaluation["over_seeds"]))
     _print_scores(terminal, runs)
     _print_analyses(terminal, runs)
+    for label, run in runs.items():
+        if run["operating_point"]:
+            terminal.result(f"{label}: {flagging(run['operating_point'])}")
+    if not evaluation["same_images"]:
+        terminal.result("These runs were scored on different images, so they do not compare. To compare, give --data.")
     for output in ("figures", "report"):
         if options[output]:
             terminal.result(f"{output.capitalize()}: {options[output]}")
@@ -54,10 +69,13 @@ def _print_scores(terminal: "Terminal", runs: Mapping[str, "RunEvaluation"]) -> 
         if run["expected"]:
             terminal.result(f"{label}: {run['expected']}")
     terminal.table("Accuracy, in percent", *score_tables.overview(runs), labels=3)
-    terminal.table("By domain (sources on their validation part)", *score_tables.by_domain(runs))
-    terminal.table("By class, the weakest first", *score_tables.by_class(runs, _MOST_CLASSES_PRINTED))
+    terminal.table("Without a threshold, in percent, with 95% intervals", *score_tables.areas(runs), labels=2)
+    terminal.table(score_tables.by_domain_title(runs), *score_tables.by_domain(runs))
+    if len(runs) > 1:
+        terminal.table("Sensitivity by class, the weakest first", *score_tables.by_class(runs, _MOST_CLASSES_PRINTED))
     terminal.table("On the most confident share of the images", *score_tables.by_coverage(runs))
     for label, scores in list(score_tables.ranked(runs).items())[:_MOST_MATRICES]:
+        terminal.table(f"By class, the weakest first: {label}", *score_tables.rates(scores, _MOST_CLASSES_PRINTED))
         if len(classes := scores["confusion_classes"]) <= _MOST_CLASSES_PRINTED:
             counts = [[name, *row] for name, row in zip(classes, scores["confusion"], strict=True)]
             terminal.table(f"Confusion: {label}", ["True \\ predicted", *classes], counts)

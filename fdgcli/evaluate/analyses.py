@@ -14,8 +14,9 @@ from fdg_kernels.definitions import IMAGENET_MEAN, IMAGENET_STD, Ints
 
 from ..errors import FdgError
 from ..models.backbones import stage_modules
+from ..models.embed import input_batches, row_batches
 from ..models.network import Network
-from ..models.scoring import input_batches, predict, row_batches
+from ..models.scoring import predict
 from .subjects import Subject
 
 Curve = list[tuple[float, float]]

@@ -6,14 +6,16 @@ from typing import Any, NotRequired, cast
 
 from fdg_kernels.definitions import Ints
 
-from ..errors import FdgError
-from ..models.scoring import LabelledImages, to_inputs
+from ..errors import FdgError, first_few
+from ..models.embed import to_inputs
+from ..models.scoring import LabelledImages
 from . import analyses
 from .cost import cost
 from .labels import run_labels
+from .operating_point import OperatingPoint
 from .scores import Scores, scores_of
 from .seeds import over_seeds
-from .subjects import Subject
+from .subjects import Subject, on_same_images
 
 log = logging.getLogger(__name__)
 
@@ -38,10 +40,17 @@ class RunEvaluation(Scores):
 
 
 class Comparison:
-    def __init__(self, subjects: Sequence[Subject]) -> None:
+    def __init__(self, subjects: Sequence[Subject], points: Sequence[OperatingPoint | None], precision: str) -> None:
+        """`points` has the operating point of each subject's run."""
         labels = run_labels([subject.run.spec for subject in subjects])
-        self.subjects = dict(zip(labels, subjects, strict=True))
-        self.scores = {label: scores_of(subject) for label, subject in self.subjects.items()}
+        self.subjects = dict(zip(labels, on_same_images(subjects), strict=True))
+        self.scores: dict[str, Scores] = {}
+        for (label, subject), point in zip(self.subjects.items(), points, strict=True):
+            self.scores[label] = scores_of(subject, precision, point)
+            _warn(subject, self.scores[label])
+        # Runs with different targets, say, stand side by side but are not ranked as rivals.
+        examined = {(s.origin, frozenset(s.images.paths[row] for row in s.examined)) for s in self.subjects.values()}
+        self.same_images = len(examined) == 1
         specs = {label: subject.run.spec for label, subject in self.subjects.items()}
         self.over_seeds = over_seeds(specs, self.scores)
         self.analyses: dict[str, dict[str, Any]] = {}  # by analysis, then label
@@ -86,3 +95,14 @@ class Comparison:
             {"path": images.paths[row], "predicted": network.classes[guess], "heat": heat}
             for row, guess, heat in zip(rows, guesses.tolist(), heats.tolist(), strict=True)
         ]
+
+
+def _warn(subject: Subject, scores: Scores) -> None:
+    run = subject.run
+    for note in scores["notes"]:
+        if note in subject.notes or note not in run.result.notes:  # Training has said the others.
+            log.warning("%s", note)
+    if scores["caveat"]:
+        log.warning("%s has no score on an unseen domain here (%s).", run.name, scores["caveat"])
+    if never := scores["never_predicted"]:
+        log.warning("%s never predicts %s, though there are such images.", run.name, first_few(never))

@@ -13,9 +13,12 @@ _LONGEST_VALUE = 40
 
 
 def run_labels(specs: Sequence[RunSpec]) -> list[str]:
-    """The method, and each further setting that tells some runs apart which the earlier ones do not."""
+    """The method, and each further setting that tells some runs apart which the earlier ones do not.
+
+    A run that trained on all its images, as one of `fit` does, was chosen for its backbone and recipe. Those lead then.
+    """
     values = [_values(spec) for spec in specs]
-    keys = ["method"]
+    keys = ["backbone", "recipe"] if any(spec.settings.train_on_validation for spec in specs) else ["method"]
     for key in dict.fromkeys((*_PLAIN, *_NEXT, *(key for run in values for key in run))):
         if _kinds(values, [*keys, key]) > _kinds(values, keys):
             keys.append(key)
@@ -30,7 +33,7 @@ def run_labels(specs: Sequence[RunSpec]) -> list[str]:
 
 def _values(spec: RunSpec) -> dict[str, str]:
     named: dict[str, Any] = {"recipe": spec.recipe, "dataset": spec.dataset, "target": spec.target_name}
-    settings = spec.settings.in_effect() | named | {"data": spec.fingerprint[:8]}
+    settings = spec.used_settings.in_effect() | named | {"data": spec.fingerprint[:8]}
     return {key: as_text(value)[:_LONGEST_VALUE] for key, value in settings.items()}
 
 

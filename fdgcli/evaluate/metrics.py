@@ -24,6 +24,7 @@ _RESAMPLES = 400  # They estimate a standard error to within 4%.
 # These two keep the cost of the bootstrap from growing with the images. Groups that are joined at random are still
 # independent, and joining neighbouring scores hardly changes an area's spread.
 _MOST_BLOCKS, _MOST_LEVELS = 1000, 256
+_MOST_CURVES, _MOST_CORNERS = 6, 500
 
 
 class ClassMetrics(TypedDict):
@@ -49,8 +50,10 @@ class Metrics(TypedDict):
     auc_interval: Interval | None
     average_precision: float | None
     average_precision_interval: Interval | None
-    positive: str | None  # of two classes: the one that was named, or else the rarer
+    positive: str | None  # the class that was named, or else the rarer of two
     class_metrics: dict[str, ClassMetrics]
+    # The corners of a few ROC curves, as (false alarms, sensitivity): the positive class's, or else the weakest ones'.
+    roc: dict[str, list[list[float]]]
 
 
 class Estimate(NamedTuple):
@@ -98,8 +101,8 @@ class Bootstrap:
 
     def areas(self, scores: Array, is_positive: Mask) -> tuple[Estimate, Estimate]:
         """The area under the ROC curve, and the average precision."""
-        levels, count = _levels(scores, is_positive)
-        exact = _areas(*(np.bincount(levels[side], minlength=count) for side in (is_positive, ~is_positive)))
+        levels, *at_level = _ranked(scores, is_positive)
+        exact, count = _areas(*at_level), len(at_level[0])
         width = min(count, _MOST_LEVELS)
         cells = self._blocks * width + levels * width // count
         positives, negatives = (
@@ -120,9 +123,7 @@ def roc_auc(found: Predictions) -> float | None:
     """The mean over the classes that the images have. None if they have only one."""
     odds, areas = log_odds(found), []
     for output in np.unique(found.truths[found.truths >= 0]):
-        is_positive = found.truths == output
-        levels, count = _levels(odds[output], is_positive)
-        areas.append(_areas(*(np.bincount(levels[side], minlength=count) for side in (is_positive, ~is_positive)))[0])
+        areas.append(_areas(*_ranked(odds[output], found.truths == output)[1:])[0])
     return None if not areas or np.isnan(areas).any() else 100 * float(np.mean(areas))
 
 
@@ -148,10 +149,13 @@ def metrics_of(found: Predictions, classes: tuple[str, ...], groups: Ints, posit
             average_precision=average_precision.percent,
             average_precision_interval=average_precision.interval,
         )
-    positive = (
-        (positive or min(classes[::-1], key=lambda name: by_class[name]["images"])) if len(classes) == 2 else None
-    )
-    auc, average_precision = areas[positive] if positive else map(_mean, zip(*areas.values(), strict=True))
+    if len(classes) == 2:
+        positive = positive or min(reversed(classes), key=lambda name: by_class[name]["images"])
+        auc, average_precision = areas[positive]
+    else:
+        auc, average_precision = map(_mean, zip(*areas.values(), strict=True))
+    weakest = sorted((area.value, name) for name, (area, _) in areas.items() if area.percent is not None)
+    drawn = [name for _, name in weakest if name == positive] or [name for _, name in weakest[:_MOST_CURVES]]
     return Metrics(
         auc=auc.percent,
         auc_interval=auc.interval,
@@ -159,6 +163,7 @@ def metrics_of(found: Predictions, classes: tuple[str, ...], groups: Ints, posit
         average_precision_interval=average_precision.interval,
         positive=positive,
         class_metrics=by_class,
+        roc={name: _roc_curve(odds[classes.index(name)], found.truths == classes.index(name)) for name in drawn},
     )
 
 
@@ -171,11 +176,19 @@ def log_odds(found: Predictions) -> Array:
     return np.asarray(odds)
 
 
-def _levels(scores: Array, is_positive: Mask) -> tuple[Ints, int]:
-    """Each score's rank, and the number of ranks. The negatives between two neighbouring positives share one."""
+def _ranked(scores: Array, is_positive: Mask) -> tuple[Ints, Ints, Ints]:
+    """Each score's rank, and the positives and the negatives at each. Negatives between two positives share one."""
     cuts = np.unique(scores[is_positive])
     below = np.searchsorted(cuts, scores)
-    return 2 * below + (np.append(cuts, np.nan)[below] == scores), 2 * len(cuts) + 1
+    levels, count = 2 * below + (np.append(cuts, np.nan)[below] == scores), 2 * len(cuts) + 1
+    return levels, np.bincount(levels[is_positive], minlength=count), np.bincount(levels[~is_positive], minlength=count)
+
+
+def _roc_curve(scores: Array, is_positive: Mask) -> list[list[float]]:
+    _, positives, negatives = _ranked(scores, is_positive)
+    corners = np.stack([np.append(0, counts[::-1].cumsum()) / counts.sum() for counts in (negatives, positives)], 1)
+    kept = np.linspace(0, len(corners) - 1, min(len(corners), _MOST_CORNERS)).round().astype(int)
+    return [[float(x), float(y)] for x, y in np.unique(100 * corners[kept], axis=0)]
 
 
 def _areas(positives: Array | Ints, negatives: Array | Ints) -> tuple[Array, Array]:

@@ -1,21 +1,22 @@
-"""Accuracy by domain and by class. A source domain is scored on its validation part."""
+"""A run's scores by domain and by class. A source domain is scored on its validation part, or else out of fold."""
 
-import logging
 import math
 from collections.abc import Iterator
 from typing import Literal, TypedDict
 
 import numpy as np
 
+from fdg_kernels.definitions import Ints
+
 from ..errors import first_few
 from ..models.scoring import Predictions, predict
 from .calibration import reliability
+from .metrics import Bootstrap, Interval, Metrics, metrics_of
+from .operating_point import OperatingPoint
 from .subjects import Subject
 
-log = logging.getLogger(__name__)
-
-# `data` is another folder than the run's own. The last two are no clean test: an earlier run trained on a domain
-# that is `seen`, and the run was `adapted` to a site's images.
+# `data` is another folder than the run's own. The last two are no clean test: the run or an earlier one trained
+# on a domain that is `seen`, and the run was `adapted` to a site's images.
 Role = Literal["source", "target", "data", "seen", "adapted"]
 
 _MOST_MISTAKES = 24
@@ -35,7 +36,27 @@ class Mistake(TypedDict):
     confidence: float
 
 
-class Scores(TypedDict):
+class Flagging(TypedDict):
+    """What an operating point does on the scored images, in percent. A value is None if they lack a class for it."""
+
+    positive: str
+    threshold: float  # An image is flagged if its probability of `positive` is at least this.
+    wanted_sensitivity: float
+    basis: str  # whole sentences on where the threshold was set
+    set_on_these: bool  # These very images set it, so they are no test of it.
+    found: int
+    missed: int
+    false_alarms: int
+    negatives: int
+    sensitivity: float | None
+    sensitivity_interval: Interval | None
+    specificity: float | None
+    specificity_interval: Interval | None
+    precision: float | None
+    precision_interval: Interval | None
+
+
+class Scores(Metrics):
     """In percent. Classes, confidence and mistakes are the target's, or those of source validation if there is none."""
 
     accuracy: float  # the target's, or else that of source validation
@@ -47,6 +68,9 @@ class Scores(TypedDict):
     seen_targets: list[str]
     adapted: bool
     trained_on_these: bool  # It has no target, and trained on its validation images too.
+    out_of_fold: bool  # Each source image is scored by a model that `fit` trained without it.
+    groups: int  # how many patients, other subjects or lone images the intervals resample
+    operating_point: Flagging | None
     notes: list[str]
     by_domain: dict[str, DomainScore]
     worst_domain: str
@@ -61,17 +85,20 @@ class Scores(TypedDict):
     coverage: list[dict[str, float]]  # the accuracy on the most confident `share` of the images
 
 
-def scores_of(subject: Subject) -> Scores:
+def scores_of(subject: Subject, precision: str | None = None, point: OperatingPoint | None = None) -> Scores:
     run, images, network = subject.run, subject.images, subject.run.network
-    on_target, on_validation = (
-        predict(network, images, rows) if len(rows) else None for rows in (subject.target, subject.validation)
-    )
+
+    def answers(rows: Ints) -> Predictions | None:
+        return predict(network, images, rows, precision=precision) if len(rows) else None
+
+    on_target, on_validation = answers(subject.target), subject.out_of_fold or answers(subject.validation)
     examined = on_target or on_validation
     assert examined is not None
     found = examined.at_temperature(run.temperature)
     val_accuracy = run.result.val_accuracy
     if on_validation:
-        val_accuracy = on_validation.accuracy(domains_weigh_equally=run.spec.settings.split == "domainbed")
+        is_mean = bool(subject.out_of_fold) or run.spec.settings.split == "domainbed"
+        val_accuracy = on_validation.accuracy(domains_weigh_equally=is_mean)
     target_accuracy = found.accuracy(domains_weigh_equally=True) if on_target else None
     by_domain = {
         images.domain_names[domain]: DomainScore(
@@ -83,9 +110,12 @@ def scores_of(subject: Subject) -> Scores:
         for domain, accuracy in part.by_domain().items()
     }
     seen = [name for name, domain in by_domain.items() if domain["role"] == "seen"]
+    sources = [name for name in seen if name in subject.source_domains]
+    earlier = [name for name in seen if name not in sources]
     caveats = [
         subject.caveat,
-        f"an earlier run trained on {first_few(seen)}" if seen else None,
+        f"it learnt from other images of {first_few(sources)}" if sources else None,
+        f"an earlier run trained on {first_few(earlier)}" if earlier else None,
         "adapted to a site" if run.spec.adaptation else None,
     ]
     caveat = "; ".join(filter(None, caveats)) or None
@@ -99,27 +129,23 @@ def scores_of(subject: Subject) -> Scores:
     wrong = np.flatnonzero(~found.correct)
     mistakes = [
         Mistake(
-            row=int(found.rows[place]),
-            path=images.paths[found.rows[place]],
-            truth=str(truths[place]),
-            guess=str(guesses[place]),
-            confidence=float(found.confidences[place]),
+            row=int(found.rows[index]),
+            path=images.paths[found.rows[index]],
+            truth=str(truths[index]),
+            guess=str(guesses[index]),
+            confidence=float(found.confidences[index]),
         )
-        for place in wrong[np.argsort(-found.confidences[wrong], kind="stable")][:_MOST_MISTAKES]
+        for index in wrong[np.argsort(-found.confidences[wrong], kind="stable")][:_MOST_MISTAKES]
     ]
 
     never = [network.classes[label] for label in found.never_predicted()]
     notes = [*subject.notes, *_changed_scores(subject, val_accuracy, target_accuracy)]
-    for note in notes:
-        log.warning("%s", note)
-    if caveat:
-        log.warning("%s has no score on an unseen domain here (%s).", run.name, caveat)
     if unknown:
-        log.warning("The run does not know the classes %s: their images count as mistakes.", first_few(unknown))
-    if never:
-        log.warning("%s never predicts %s, though there are such images.", run.name, first_few(never))
+        notes.append(f"The run does not know the classes {first_few(unknown)}: their images count as mistakes.")
     calibration_error, bins = reliability(found)
+    groups = images.groups[found.rows]
     return Scores(
+        **metrics_of(found, network.classes, groups, point.positive if point else None),
         accuracy=val_accuracy if target_accuracy is None else target_accuracy,
         val_accuracy=val_accuracy,
         target_accuracy=target_accuracy,
@@ -129,6 +155,9 @@ def scores_of(subject: Subject) -> Scores:
         seen_targets=[name for name, domain in by_domain.items() if domain["role"] in ("seen", "adapted")],
         adapted=run.spec.adaptation is not None,
         trained_on_these=run.trained_on_validation and not on_target,
+        out_of_fold=subject.out_of_fold is not None,
+        groups=len(np.unique(groups)),
+        operating_point=_flagging(subject, found, point) if point else None,
         notes=list(dict.fromkeys([*run.result.notes, *notes])),
         by_domain=by_domain,
         worst_domain=min(by_domain, key=lambda name: by_domain[name]["accuracy"]),
@@ -144,26 +173,54 @@ def scores_of(subject: Subject) -> Scores:
     )
 
 
+def _flagging(subject: Subject, found: Predictions, point: OperatingPoint) -> Flagging:
+    is_positive = found.truths == point.output
+    is_flagged = np.exp(found.log_probabilities[:, point.output]) >= point.threshold
+    bootstrap = Bootstrap(subject.images.groups[found.rows])
+    sensitivity, precision = bootstrap.share(is_flagged, is_positive), bootstrap.share(is_positive, is_flagged)
+    specificity = bootstrap.share(~is_flagged, ~is_positive)
+    return Flagging(
+        positive=point.positive,
+        threshold=point.threshold,
+        wanted_sensitivity=point.sensitivity,
+        basis=point.basis,
+        set_on_these=not (len(subject.target) or subject.run.spec.adaptation),
+        found=int((is_flagged & is_positive).sum()),
+        missed=int((~is_flagged & is_positive).sum()),
+        false_alarms=int((is_flagged & ~is_positive).sum()),
+        negatives=int((~is_positive).sum()),
+        sensitivity=sensitivity.percent,
+        sensitivity_interval=sensitivity.interval,
+        specificity=specificity.percent,
+        specificity_interval=specificity.interval,
+        precision=precision.percent,
+        precision_interval=precision.interval,
+    )
+
+
 def _role(subject: Subject, domain: str) -> Role:
     """Of a domain that is scored whole."""
     result, is_adapted = subject.run.result, subject.run.spec.adaptation is not None
-    if domain in result.earlier_sources or (domain in result.seen_targets and not is_adapted):
+    if domain in (*subject.source_domains, *result.earlier_sources) or (
+        domain in result.seen_targets and not is_adapted
+    ):
         return "seen"
     return "adapted" if is_adapted else "target" if len(subject.validation) else "data"
 
 
 def _changed_scores(subject: Subject, val_accuracy: float, target_accuracy: float | None) -> Iterator[str]:
-    """A run that an earlier release stored counted the copies that are left out today."""
+    """A run that an earlier release stored counted copies and shared subjects, which are left out today."""
     result = subject.run.result
     for part, rows, recorded, today in (
         ("validation", subject.validation, result.val_accuracy, val_accuracy),
         ("target", subject.target, result.target_accuracy, target_accuracy),
     ):
         counted = sum(result.counts.get(part, {}).values())
-        if subject.is_as_recorded and recorded is not None and 0 < len(rows) < counted:
+        is_recorded = subject.is_as_recorded and not (subject.out_of_fold and part == "validation")
+        if is_recorded and recorded is not None and 0 < len(rows) < counted:
             yield (
-                f"{subject.run.name} recorded a {part} accuracy of {recorded:.2f}% on {counted:,} images, with the "
-                f"copies. On the other {len(rows):,}, it is {today:.2f}%."
+                f"{subject.run.name} recorded a {part} accuracy of {recorded:.2f}% on {counted:,} images, with those "
+                f"that are left out now. On the other {len(rows):,}, it is {today:.2f}%."
             )
 
 

@@ -17,14 +17,16 @@ from . import figures
 def draw_charts(comparison: Comparison) -> dict[str, Figure]:
     metrics = {label: subject.run.folder.metrics() for label, subject in comparison.subjects.items()}
     scored = comparison.scores.items()
+    tuned = {label: lines for label, lines in metrics.items() if len(lines) > 1}  # A probe has no learning curve.
     drawn = {
         key: figures.line_chart(
-            {title: {label: [(m["epoch"], m[key]) for m in lines] for label, lines in metrics.items()}}, "Epoch", unit
+            {title: {label: [(m["epoch"], m[key]) for m in lines] for label, lines in tuned.items()}}, "Epoch", unit
         )
         for key, title, unit in (
             ("train_loss", "Training loss", "Cross-entropy"),
             ("val_accuracy", "Source validation", "Accuracy (%)"),
         )
+        if tuned
     }
     # A method's values are called METHOD.NAME. Such a name need not suit a file, so their figures are numbered.
     logged = dict.fromkeys(name for lines in metrics.values() for line in lines for name in line if "." in name)
@@ -42,7 +44,7 @@ def draw_charts(comparison: Comparison) -> dict[str, Figure]:
         {"Abstaining": coverage}, "Images kept, the most confident (%)", "Accuracy (%)"
     )
     for place, (label, scores) in enumerate(scored, 1):
-        drawn[f"confusion_{place}"] = figures.confusion_chart(label, scores["confusion"], scores["confusion_classes"])
+        drawn |= {f"{name}_{place}": figure for name, figure in figures.score_charts(label, scores).items()}
     return drawn | {name: _figure(comparison, name, found) for name, found in comparison.analyses.items()}
 
 

@@ -8,7 +8,7 @@ import textwrap
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import matplotlib
 import numpy as np
@@ -17,6 +17,9 @@ from numpy.typing import NDArray
 
 from ..errors import FdgError
 from ..files import write_bytes
+
+if TYPE_CHECKING:
+    from ..evaluate.scores import Scores
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +56,16 @@ def save(figure: Figure, path: Path) -> None:
     write_bytes(path, encode(figure, require_picture_format(path)))
 
 
+def score_charts(title: str, scores: "Scores") -> dict[str, Figure]:
+    """A run's confusion matrix, and its ROC curves if the images have two classes or more."""
+    drawn = {"confusion": confusion_chart(title, scores["confusion"], scores["confusion_classes"])}
+    curves = {f"{name}, AUC {scores['class_metrics'][name]['auc']:.1f}": line for name, line in scores["roc"].items()}
+    point, mark = scores["operating_point"], []
+    if point and point["sensitivity"] is not None and point["specificity"] is not None:
+        mark = [100 - point["specificity"], point["sensitivity"]]
+    return drawn | ({"roc": roc_chart(title, curves, mark)} if curves else {})
+
+
 @_plain_text
 def line_chart(panels: Mapping[str, Curves], x_label: str, y_label: str, diagonal: bool = False) -> Figure:
     """One panel for each title, with a shared vertical axis."""
@@ -86,6 +99,23 @@ def line_chart(panels: Mapping[str, Curves], x_label: str, y_label: str, diagona
 
 
 @_plain_text
+def roc_chart(title: str, curves: Mapping[str, Sequence[Sequence[float]]], mark: Sequence[float] = ()) -> Figure:
+    """In percent. `mark` is an operating point."""
+    figure = Figure((4.2, 4.2), layout="constrained")
+    axes = figure.subplots()
+    axes.plot([0, 100], [0, 100], ":", color="grey")
+    lines = [axes.plot(*zip(*points, strict=True), clip_on=False, zorder=3)[0] for points in curves.values()]
+    if mark:
+        axes.plot(*mark, "o", color="black", clip_on=False, zorder=4)
+    axes.legend(lines, [_drawable(name, 36) for name in curves], loc="lower right", edgecolor="white")
+    axes.set(title=_drawable(title, 40), xlim=(0, 100), ylim=(0, 100), aspect="equal")
+    axes.set(xlabel="False alarms, or 100 − specificity (%)", ylabel="Sensitivity (%)")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+    return figure
+
+
+@_plain_text
 def bar_chart(panels: Mapping[str, Mapping[str, float]]) -> Figure:
     """One panel for each measure, with one bar for each name."""
     count = max(len(bars) for bars in panels.values())
@@ -106,7 +136,7 @@ def bar_chart(panels: Mapping[str, Mapping[str, float]]) -> Figure:
 
 @_plain_text
 def confusion_chart(title: str, matrix: Sequence[Sequence[int]], classes: Sequence[str]) -> Figure:
-    side = min(3 + 0.18 * len(classes), 9)
+    side = min(3.6 + 0.18 * len(classes), 9)
     figure = Figure((side, side), layout="constrained")
     axes, counts = figure.subplots(), np.array(matrix)
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)

@@ -3,11 +3,18 @@
 import base64
 import io
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import jinja2
+import numpy as np
 from PIL import Image
 
 from ..files import write_text
+
+if TYPE_CHECKING:
+    from ..models.embed import StoredImages
+
+_THUMBNAIL = 192
 
 
 def write_page(path: Path, template: str, **values: object) -> None:
@@ -27,6 +34,11 @@ def as_jpeg(picture: Image.Image, side: int) -> bytes:
     shown.info.clear()  # A comment in the file may name a patient.
     shown.save(out, "JPEG", quality=90, subsampling=0)
     return out.getvalue()
+
+
+def thumbnail(images: "StoredImages", row: int) -> bytes:
+    """An image as the network is given it."""
+    return as_jpeg(Image.fromarray(images.read(np.array([row]))[0]), _THUMBNAIL)
 
 
 def _data_url(content: bytes, kind: str = "jpeg") -> str:

@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from ..evaluate.scores import Scores
+from ..errors import counted
+from ..evaluate.metrics import Interval
+from ..evaluate.scores import Flagging, Scores
 from ..evaluate.seeds import OverSeeds
 from .text import percent
 
@@ -33,6 +35,59 @@ def overview(runs: Mapping[str, Scores]) -> Table:
     ]
 
 
+def areas(runs: Mapping[str, Scores]) -> Table:
+    return ["Run", "Of", "ROC AUC", "Average precision"], [
+        [
+            label,
+            str(scores["positive"]) if len(scores["class_metrics"]) == 2 else "the mean class",
+            with_interval(scores["auc"], scores["auc_interval"]),
+            with_interval(scores["average_precision"], scores["average_precision_interval"]),
+        ]
+        for label, scores in runs.items()
+    ]
+
+
+def rates(scores: Scores, most: int | None = None) -> Table:
+    """Of each class that the images have, the least sensitive first."""
+    present = [pair for pair in scores["class_metrics"].items() if pair[1]["images"]]
+    return ["Class", "Images", "Sensitivity", "Specificity", "Precision", "AUC"], [
+        [
+            name,
+            f"{row['images']:,}",
+            with_interval(row["sensitivity"], row["sensitivity_interval"]),
+            with_interval(row["specificity"], row["specificity_interval"]),
+            with_interval(row["precision"], row["precision_interval"]),
+            with_interval(row["auc"], row["auc_interval"]),
+        ]
+        for name, row in sorted(present, key=lambda pair: pair[1]["sensitivity"] or 0)[:most]
+    ]
+
+
+def with_interval(value: float | None, interval: Interval | None, unit: str = "") -> str:
+    if value is None or interval is None:
+        return "none"
+    digits = 0 if interval[1] - interval[0] > 5 else 1
+    return f"{value:.1f}{unit} ({interval[0]:.{digits}f}–{interval[1]:.{digits}f})"
+
+
+def flagging(point: Flagging) -> str:
+    """In whole sentences."""
+    name, positives = point["positive"], point["found"] + point["missed"]
+    sentences = [f"The threshold for {point['wanted_sensitivity']:g}% of {name} is {point['threshold']:.3g}."]
+    if positives:
+        reached = with_interval(point["sensitivity"], point["sensitivity_interval"], "%")
+        sentences.append(f"Here it finds {point['found']:,} of {positives:,}, a sensitivity of {reached}.")
+    else:
+        sentences.append(f"No image here is of {name}.")
+    if point["negatives"]:
+        alarms, others = counted(point["false_alarms"], "false alarm"), counted(point["negatives"], "other image")
+        specificity = with_interval(point["specificity"], point["specificity_interval"], "%")
+        sentences.append(f"It raises {alarms} on {others}, a specificity of {specificity}.")
+    if point["set_on_these"]:
+        sentences.append("These images set the threshold, so they do not test it. Others would, given with --data.")
+    return " ".join(sentences)
+
+
 def over_seeds(settings: Sequence[OverSeeds]) -> Table:
     return ["Setting", "Seeds", "Source validation", "Balanced", "Accuracy", "95% interval"], [
         [
@@ -48,6 +103,12 @@ def over_seeds(settings: Sequence[OverSeeds]) -> Table:
 def weakest_classes(scores: Scores) -> str:
     weakest = sorted(scores["by_class"].items(), key=lambda pair: pair[1])[:_WEAKEST]
     return ", ".join(f"{name} {accuracy:.0f}%" for name, accuracy in weakest if accuracy < 100)
+
+
+def by_domain_title(runs: Mapping[str, Scores]) -> str:
+    kinds = {"out of fold" if scores["out_of_fold"] else "on their validation part" for scores in runs.values()}
+    has_sources = any(part["role"] == "source" for scores in runs.values() for part in scores["by_domain"].values())
+    return f"By domain (sources {' or '.join(sorted(kinds))})" if has_sources else "By domain"
 
 
 def by_domain(runs: Mapping[str, Scores]) -> Table:
@@ -75,7 +136,7 @@ def by_coverage(runs: Mapping[str, Scores]) -> Table:
         label: {f"{point['share']}%": percent(point["accuracy"]) for point in scores["coverage"][::4]}
         for label, scores in runs.items()
     }
-    return _row_for_each_run(_column_names(cells), cells)
+    return _row_for_each("Run", _column_names(cells), cells)
 
 
 def confusions(scores: Scores, most: int = 10) -> Table:
@@ -88,15 +149,15 @@ def confusions(scores: Scores, most: int = 10) -> Table:
     return ["True", "Predicted", "Images"], [[names[truth], names[guess], str(n)] for n, truth, guess in commonest]
 
 
-def upright(title: str, names: list[str], cells: Mapping[str, Mapping[str, str]]) -> Table:
-    """The longer side runs down the page."""
+def upright(title: str, names: list[str], cells: Mapping[str, Mapping[str, str]], other: str = "Run") -> Table:
+    """The longer side runs down the page. `title` says what the `names` are, and `other` what the keys of `cells`."""
     if len(cells) > len(names):
-        return _row_for_each_run(names, cells)
+        return _row_for_each(other, names, cells)
     return [title, *cells], [[name, *(column.get(name, "") for column in cells.values())] for name in names]
 
 
-def _row_for_each_run(names: list[str], cells: Mapping[str, Mapping[str, str]]) -> Table:
-    return ["Run", *names], [[label, *(row.get(name, "") for name in names)] for label, row in cells.items()]
+def _row_for_each(title: str, names: list[str], cells: Mapping[str, Mapping[str, str]]) -> Table:
+    return [title, *names], [[label, *(row.get(name, "") for name in names)] for label, row in cells.items()]
 
 
 def _column_names(cells: Mapping[str, Mapping[str, str]]) -> list[str]:

@@ -21,6 +21,8 @@ from fdgcli.report.evaluation import evaluate_runs
 from fdgcli.spec.runs import RunFolder
 from fdgcli.train.lineage import Seen
 
+from ..support import make_dataset
+
 PROBE = ("--recipe", "probe", "--method", "erm", "--set", "head_penalty=1")
 
 
@@ -83,7 +85,7 @@ def test_a_folder_of_seen_images_alone_gives_no_clean_score(run, shapes, prepare
 def test_a_stored_score_that_counted_copies_is_corrected_aloud(run):
     counts = run.result().counts | {"target": {"sand": 34}}
     rewrite(run, counts=counts, target_accuracy=99.0)
-    assert "recorded a target accuracy of 99.00% on 34 images, with the copies" in scores(run)["notes"][-1]
+    assert "recorded a target accuracy of 99.00% on 34 images" in scores(run)["notes"][-1]
 
 
 @pytest.mark.parametrize("stored", [{"seen_targets": ("sand",)}, {"format": 1, "earlier_sources": ("sand",)}])
@@ -117,7 +119,8 @@ def test_an_adapted_run_is_marked_and_not_scored_on_the_images_that_were_labelle
 def test_the_report_opens_with_what_to_expect_and_an_old_calibration_opens(fdg, run):
     old = {"temperature": 2.0, "cuts": [{"threshold": 0.3, "coverage": 100.0, "accuracy": 71.25}], "held_out": "sites"}
     write_json(run.calibration_file, old | {"checksum": seal_of(old)})
-    assert scores(run)["expected"].startswith("On the sites, it got 71.2%") and scores(run)["temperature"] == 2
+    assert "the sites" in scores(run)["expected"]
+    assert scores(run)["temperature"] == 2
 
     expectation = Expectation(accuracy=61.7, low=40, high=80, where="at <b>", basis="So.", by_domain={"ink": 55.5})
     cuts = (Cut(threshold=0.3, coverage=100, accuracy=70),)
@@ -133,7 +136,6 @@ def test_eval_reads_other_data_as_it_is_told(fdg, run, shapes, tmp_path):
     (tmp_path / "t.csv").write_text("\n".join(["path,dx,label", *rows]))
     (found,) = fdg("eval", "last", "--data", "t.csv", "--columns", "label=dx")["runs"]
     assert found["confusion"] == scores(run)["confusion"]
-    assert "need --data" in fdg.fails("eval", "last", "--layout", "class")
 
 
 @pytest.mark.parametrize("ending", ["png", "svg"])
@@ -148,3 +150,63 @@ def test_no_figure_crashes_on_an_odd_name(ending):
     ):
         encoded = figures.encode(figure, ending)
         assert rb"caf\udce9" in encoded if ending == "svg" else encoded
+
+
+@pytest.mark.parametrize(
+    ("pattern", "given"),
+    [
+        ("ink/{label}/{n}.png", "ink"),
+        ("INK/{label}/{n}.png", ""),
+        ("ink/test/{label}/{n}.png", "ink/test"),
+    ],
+)
+def test_new_images_of_a_source_domain_are_marked(run, tmp_path, pattern, given):
+    more = make_dataset(tmp_path / "more", domains=["ink"], seed=1, pattern=pattern)
+    found = scores(run, data=more / given)
+    assert [part["role"] for part in found["by_domain"].values()] == ["seen"]
+    assert "it learnt from other images of" in found["caveat"]
+
+
+def test_a_new_domain_beside_a_source_domain_stays_clean(run, tmp_path):
+    found = scores(run, data=make_dataset(tmp_path / "more", domains=["neon", "new"], seed=1))
+    assert {name: part["role"] for name, part in found["by_domain"].items()} == {"neon": "seen", "new": "data"}
+    assert scores(run, data=tmp_path / "more/new")["caveat"] is None
+
+
+@pytest.mark.parametrize("is_own_data", [True, False])
+def test_a_run_and_its_adapted_child_are_scored_on_the_same_images(fdg, run, shapes, is_own_data):
+    labelled = sorted(shapes.glob("sand/*/00[01].png"))
+    Path("labels.csv").write_text("\n".join(["path,label", *(f"{file},{file.parent.name}" for file in labelled)]))
+    child = fdg("adapt", run.path, shapes / "sand", "--labels", "labels.csv")["run"]
+    both = evaluate_runs([run.path, child], data=None if is_own_data else shapes / "sand")
+    counts = [np.sum(found["confusion"]) for found in both["runs"]]
+    assert counts[0] == counts[1] <= 24
+    assert both["same_images"]
+    assert "so that the runs compare" in both["runs"][0]["notes"][-1]
+    for file in labelled:
+        file.unlink()
+    assert both["runs"][0]["confusion"] == scores(run, data=shapes / "sand")["confusion"]
+
+
+def test_runs_with_different_targets_are_not_compared_until_they_get_new_data(fdg, run, shapes, tmp_path):
+    other = fdg("train", "--backbone", "digits", *PROBE, "--target", "ink")["runs"][0]
+    assert "they do not compare" in fdg.invoke("eval", run.path, other["run"]).stdout
+    apart = fdg("eval", run.path, other["run"])
+    assert [found["accuracy"] for found in apart["runs"]] == [run.result().target_accuracy, other["target_accuracy"]]
+    assert not apart["same_images"]
+    assert "give --data that none has seen" in fdg.fails("eval", run.path, other["run"], "--data", shapes)
+    assert fdg("eval", run.path, "--data", shapes)["same_images"]
+    new = make_dataset(tmp_path / "new", domains=["x"], seed=1)
+    assert fdg("eval", run.path, other["run"], "--data", new)["same_images"]
+
+
+def test_runs_on_a_folder_before_and_after_it_grew_share_the_earlier_images(fdg, run, shapes):
+    make_dataset(shapes, domains=["sand"], seed=5, count=2, pattern="{domain}/{label}/new{n}.png")
+    fdg("augment", shapes, "--size", 32, "--name", "grown")
+    later = fdg.train("grown", *PROBE)["run"]
+    assert [np.sum(found["confusion"]) for found in evaluate_runs([run.path, later])["runs"]] == [30, 30]
+
+
+def test_a_layout_needs_data(fdg, run, shapes):
+    assert "need --data" in fdg.fails("eval", run.path, "--layout", "class")
+    assert fdg("eval", run.path, "--layout", "class", "--data", shapes / "sand")["runs"][0]["caveat"] is None

@@ -27,8 +27,8 @@ def run(fdg, prepared):
 
 
 def test_predict_agrees_with_eval(fdg, run, shapes):
-    (scores,) = fdg("eval", run["run"])["runs"]
-    answers = fdg("predict", run["run"], shapes / "sand", "--top", 9)["predictions"]
+    (scores,) = fdg("eval", run["run"], "--precision", "float32")["runs"]
+    answers = fdg("predict", run["run"], shapes / "sand", "--top", 9, "--precision", "float32")["predictions"]
     truths, guesses = [Path(a["path"]).parent.name for a in answers], [a["classes"][0] for a in answers]
     matrix = confusion_matrix(truths, guesses, labels=CLASSES)
     assert scores["confusion"] == matrix.tolist() and scores["target_accuracy"] == pytest.approx(
@@ -162,14 +162,16 @@ class Page(HTMLParser):
 def test_the_report_is_self_contained_and_keeps_names_as_text(fdg, tmp_path):
     classes = ('<script>"x', "$\\a_{$ [red]&amp;", "ring")
     fdg("augment", make_dataset(tmp_path / "odd", classes=classes), "--size", 32)
-    runs = [fdg.train("--epochs", 1, "--method", method)["run"] for method in ("erm", "highpass+tail")]
-    first, second = fdg("eval", *runs, "--report", "out/report.html", "--figures", "figures")["runs"]
+    runs = [fdg.train("--epochs", 2, "--method", method)["run"] for method in ("erm", "highpass+tail")]
+    first, second = fdg("eval", *runs, "--report", "out/report.html", "--figures", "figures", "--precision", "float32")[
+        "runs"
+    ]
     page = Page("out/report.html")
     assert "script" not in page.tags and all(name in page.text and name in fdg.stderr for name in classes)
-    assert len(page.sources) == 11 + len(first["mistakes"]) + len(second["mistakes"])
+    assert len(page.sources) == 13 + len(first["mistakes"]) + len(second["mistakes"])
     assert all(source.startswith("data:image/") for source in page.sources)
     assert (
-        len(list(Path("figures").glob("*.png"))) == 11
+        len(list(Path("figures").glob("*.png"))) == 13
         and json.loads(Path("figures/eval.json").read_text())["runs"][1] == second
     )
 
