@@ -59,7 +59,7 @@ def _share(options: Options, source: Path, size: int, levels: int) -> Outcome:
 def _grouping(count: int, is_alike: bool) -> tuple[float, str]:
     """The seconds for an image, and what was found."""
     stored, start = _Synthetic(count, is_alike), time.process_time()
-    pictures = group_pictures(cast(StoredArray, stored), signatures_of(stored.images))
+    pictures, _ = group_pictures(cast(StoredArray, stored), signatures_of(stored.images))
     seconds, rows = time.process_time() - start, np.arange(count)
     is_copy = rows % _ONE_COPY_IN == 1
     found, false = (pictures == pictures[rows - 1])[is_copy], (pictures != rows)[~is_copy]
@@ -88,6 +88,7 @@ class _Synthetic:
         for row in range(1, count, _ONE_COPY_IN):
             self.images[row] = Image.fromarray(self.images[row - 1]).resize((26, 26)).resize((_SIZE, _SIZE))
         self.checksums, self.image_shape = np.arange(count, dtype=np.uint64), self.images.shape[1:]
+        self.labels = np.zeros(count, np.int64)
 
     def read(self, rows: np.ndarray) -> np.ndarray:
         return self.images[rows]

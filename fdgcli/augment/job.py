@@ -3,12 +3,14 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..data.download import is_downloaded
-from ..data.manifest import Manifest, shard_name
+from ..data.manifest import MANIFEST, TRAIN, Manifest, shard_name
+from ..data.own_split import complete_split
 from ..data.sources.listing import Listing
+from ..data.subjects import groups_of, hashed
 from ..errors import FdgError, first_few
 from ..files import exclusive
 from ..spec import catalog
@@ -18,9 +20,10 @@ from .chunks import plan_chunks
 from .depth import Depth
 from .engines import Engines
 from .filters import by_view
-from .leaks import describe_copies, find_copies, leaks
+from .leaks import Copies, describe_copies, find_copies, leaks
 from .publish import in_order, manifest_of, publish, stored_chunks
 from .request import Request
+from .roles import index_of, log_split, settle
 from .writer import Progress, ShardWriter, StoredChunk, Task, bytes_to_write, free_bytes, require_space, survey
 
 log = logging.getLogger(__name__)
@@ -55,16 +58,25 @@ def augment(
             originals, depth = _store(request, listing, [ORIGINAL], engines, progress, skip_bad, depth)
             # Chunks that lose a copy are written anew. Files that an earlier call skipped stay skipped in them.
             skip_bad = skip_bad or any(header.rows.skipped for _, header, _ in originals)
-            copies = leaks(find_copies(request.folder, originals))
-            listing, left_out = listing.without(copies), [entry.path for entry in copies]
-            if copies:
+            # fdg's own split keeps copies on one side, so only a given one can part them.
+            given = [entry._replace(role=entry.role or TRAIN) for _, _, entries in originals for entry in entries]
+            if copies := leaks(find_copies(given, index_of(request.folder, originals).pictures)):
+                listing, left_out = _without(listing, copies), [entry.path for entry in copies]
                 log.info("Left out %s. manifest.json lists them.", describe_copies(copies))
         arrays = _with_stored(arrays, request.earlier())
         stored, depth = _store(request, listing, arrays, engines, progress, skip_bad, depth)
-        manifest = manifest_of(request, listing, stored, left_out, depth)
-        if copies := find_copies(request.folder, stored):
+        settled = settle(request, listing, stored)
+        manifest = manifest_of(request, listing, stored, settled, left_out, depth)
+        log_split(settled.entries, "".join(chunk.roles for chunk in manifest.chunks), settled.split)
+        if copies := find_copies(settled.entries, settled.index.pictures):
             effect = _BENCHMARK_KEEPS_COPIES if request.known else _SCORES_OMIT_COPIES
             log.info("Found %s. %s", describe_copies(copies), effect)
+        if manifest.conflicts:
+            log.warning(
+                "%d pairs of images are one picture under two classes. %s lists them as conflicts.",
+                len(manifest.conflicts),
+                request.folder / MANIFEST,
+            )
         publish(request.folder, manifest, request.earlier())
     return manifest
 
@@ -96,8 +108,16 @@ def estimate(request: Request, arrays: Sequence[str]) -> Estimate:
     else:
         listing, bits = request.listing(), Depth.asked(request.bits, request.earlier()).bits
         counts, classes = Counter(entry.domain for entry in listing.entries), listing.classes
+        groups = groups_of(hashed(entry.group for entry in listing.entries))
+        log_split(listing.entries, *complete_split(listing.entries, groups, listing.split))
         tasks = _plan(request, listing, _with_stored(arrays, request.earlier()), bits)
     return Estimate(dict(counts), classes, bytes_to_write(tasks, request.size), free_bytes(request.folder))
+
+
+def _without(listing: Listing, copies: Copies) -> Listing:
+    unwanted = {entry[:3] for entry in copies}
+    kept = [entry for entry in listing.entries if entry[:3] not in unwanted]
+    return replace(listing, entries=kept, classes=tuple(sorted({entry.label for entry in kept})))
 
 
 def _needs_download(request: Request) -> bool:
@@ -146,6 +166,8 @@ def _store(
             "The finished work is kept. Mend or remove them and repeat the command, or add --skip-bad."
         )
     stored = list(stored_chunks(request.folder, tasks))
+    if not any(entries for _, _, entries in stored):
+        raise FdgError(f"No image of {first_few(listing.domains)} can be read:\n{_lines(failures)}")
     seen = depth.seen_in(stored)
     if seen.bits != depth.bits:  # Only decoded files tell how many of their 16 bits are in use.
         return _store(request, listing, arrays, engines, progress, skip_bad, seen)

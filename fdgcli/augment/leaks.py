@@ -1,29 +1,22 @@
 """The copies among a dataset's files, as `augment` reports them and `--skip-duplicates` leaves them out."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
-from ..data.manifest import TEST, TRAIN, VALIDATION, shard_name
-from ..data.pictures import index_pictures
-from ..data.shard_file import StoredArray
+from fdg_kernels.definitions import Ints
+
+from ..data.manifest import TEST, TRAIN, VALIDATION
 from ..data.sources.entries import Entry
 from ..errors import first_few
-from ..spec.arrays import ORIGINAL
-from .writer import StoredChunk
 
 _KEPT_FIRST = {TRAIN: 0, VALIDATION: 1, TEST: 2}
 
 Copies = dict[Entry, Entry]  # each with its original
 
 
-def find_copies(folder: Path, stored: Sequence[StoredChunk]) -> Copies:
+def find_copies(entries: Sequence[Entry], pictures: Ints) -> Copies:
     """A picture's original is in the first domain that has it, and is there a training image if one shows it."""
-    originals = StoredArray([(folder / shard_name(ORIGINAL, task.key), header) for task, header, _ in stored])
-    known = [(header.checksums, task.signatures) for task, header, _ in stored if task.signatures is not None]
-    pictures = index_pictures(folder, originals, known).pictures
-    entries = [entry for _, _, chunk_entries in stored for entry in chunk_entries]
     groups: dict[int, list[Entry]] = {}
     for row in np.flatnonzero(np.bincount(pictures)[pictures] > 1).tolist():
         groups.setdefault(pictures[row], []).append(entries[row])
@@ -55,4 +48,6 @@ def describe_copies(copies: Copies) -> str:
     }
     counts = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items() if count)
     pairs = [f"{copy.path} = {original.path}" for copy, original in copies.items()]
-    return f"{len(copies):,} identical, resized or saved-again copies ({counts}): {first_few(pairs, 3)}"
+    return (
+        f"{len(copies):,} identical, resized, flipped, turned or saved-again copies ({counts}): {first_few(pairs, 3)}"
+    )

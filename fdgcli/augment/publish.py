@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ from ..files import sync
 from ..spec.arrays import ORIGINAL
 from .depth import Depth
 from .request import Request
+from .roles import Settled
 from .writer import StoredChunk, Task
 
 log = logging.getLogger(__name__)
@@ -32,14 +34,20 @@ def stored_chunks(folder: Path, tasks: Sequence[Task]) -> Iterator[StoredChunk]:
 
 
 def manifest_of(
-    request: Request, listing: Listing, stored: Sequence[StoredChunk], left_out: Sequence[str], depth: Depth
+    request: Request,
+    listing: Listing,
+    stored: Sequence[StoredChunk],
+    settled: Settled,
+    left_out: Sequence[str],
+    depth: Depth,
 ) -> Manifest:
-    counts = dict.fromkeys(listing.domains, 0)
-    chunks, columns = [], []
-    for task, header, entries in stored:
+    counts, rows = dict.fromkeys(listing.domains, 0), iter(settled.entries)
+    chunks, columns, has_subjects = [], [], any(entry.group for entry in settled.entries)
+    for task, header, _ in stored:
+        entries = list(islice(rows, len(header.checksums)))
         roles = "".join(entry.role for entry in entries)
         counts[task.entries[0].domain] += len(roles)
-        subjects = hashed(listing.groups.get(entry.path, "") for entry in entries if listing.groups).tobytes().hex()
+        subjects = hashed(entry.group for entry in entries).tobytes().hex() if has_subjects else ""
         chunks.append(Chunk(key=task.key, roles=roles, files=in_order(task.files), subjects=subjects))
         columns.append(header.columns(roles))
     if empty := [domain for domain, count in counts.items() if count == 0]:
@@ -53,8 +61,8 @@ def manifest_of(
         size=request.size,
         classes=listing.classes,
         counts=counts,
-        split=listing.split,
-        fingerprint=fingerprint_of(request.size, listing.classes, listing.domains, columns),
+        split=settled.split,
+        fingerprint=fingerprint_of(request.size, listing.classes, listing.domains, columns, chunks, request.padded),
         skipped=tuple(path for _, header, _ in stored for path in header.rows.skipped),
         chunks=tuple(chunks),
         bits=depth.bits,
@@ -63,6 +71,8 @@ def manifest_of(
         layout=request.hints.layout,
         columns=dict(request.hints.columns),
         sites=tuple(map(str, request.sites)),
+        root=str(listing.root),
+        conflicts=tuple((settled.entries[a].path, settled.entries[b].path) for a, b in settled.index.conflicts()),
         padded=request.padded,
         original_sizes=_original_sizes(listing.classes, [header.rows for _, header, _ in stored]),
     )

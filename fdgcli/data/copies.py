@@ -1,14 +1,18 @@
 """Tells which images, of the shards or from elsewhere, are copies of the rows that a run has seen."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import xxhash
 
 from fdg_kernels.definitions import Images, Ints
 
 from ..errors import first_few
+from .pictures import first_alike
 from .same_picture import same_picture
 from .shards import Shards
 from .signatures import Flags, SignatureIndex, Signatures, signatures_of
+from .subjects import SUBJECT_WORDS
 
 _MOST_COMPARED = 3
 _MOST_CHANGE_OF_A_SKETCH = 0.7  # in grey levels. No pixels are there to check, so the signatures must agree closely.
@@ -28,16 +32,19 @@ class CopyFinder:
         self._row_of_checksum = dict(zip(shards.checksums[distinct].tolist(), distinct.tolist(), strict=True))
         self._originals = originals_among(shards, np.arange(len(shards)), rows)
 
-    def find(self, images: Images) -> Ints:
-        return np.array([self._original(*pair) for pair in zip(images, signatures_of(images), strict=True)], np.int64)
+    def find(self, images: Images, classes: Sequence[str] = ()) -> Ints:
+        """Given the images' `classes`, a flip or a turn under another class is no copy, as a 9 is none of a 6."""
+        each = zip(images, signatures_of(images), classes or [""] * len(images), strict=True)
+        return np.array([self._original(*image) for image in each], np.int64)
 
-    def _original(self, image: Images, signature: Signatures) -> int:
+    def _original(self, image: Images, signature: Signatures, label: str) -> int:
         if (row := self._row_of_checksum.get(xxhash.xxh3_64_intdigest(image.tobytes()))) is not None:
             return int(self._originals[row])
-        rows, is_rare = self._index.likely_originals(signature)
-        for row in rows[:_MOST_COMPARED]:
-            if same_picture(image[None], self._shards.read(np.array([row])), np.array([is_rare]))[0]:
-                return int(self._originals[row])
+        shards, (rows, is_rare, turns) = self._shards, self._index.likely_originals(signature)
+        for row, turn in zip(rows[:_MOST_COMPARED, None], turns[:_MOST_COMPARED, None], strict=True):
+            may_be = not turn[0] or label in ("", shards.class_names[shards.labels[row[0]]])
+            if may_be and same_picture(image[None], shards.read(row), np.array([is_rare]), turn)[0]:
+                return int(self._originals[row[0]])
         return -1
 
 
@@ -59,30 +66,22 @@ def shown_in(shards: Shards, rows: Ints, sketches: Signatures) -> Flags:
 
 def originals_among(shards: Shards, rows: Ints, seen: Ints) -> Ints:
     """For each of `rows`, a row of `seen` that shows the same picture, or -1."""
-    return _first_alike(shards.pictures, rows, seen)
+    return first_alike(shards.pictures, rows, seen)
 
 
 def leaks_among(shards: Shards, rows: Ints, seen: Ints) -> Ints:
     """For each of `rows`, a row of `seen` that shows the same picture or the same subject, or -1."""
     originals = originals_among(shards, rows, seen)
-    return np.where(originals >= 0, originals, _first_alike(shards.groups, rows, seen))
+    return np.where(originals >= 0, originals, first_alike(shards.groups, rows, seen))
 
 
 def class_conflicts(shards: Shards) -> Ints:
     """The (N, 2) pairs of rows that show one picture under two classes. Each such row is in at least one pair."""
-    rows, pictures, labels = np.arange(len(shards)), shards.pictures, shards.labels
-    others = rows[labels != labels[pictures]]
-    partners = np.where(labels != labels[pictures], pictures, _first_alike(pictures, rows, others))
-    return np.unique(np.sort(np.stack([rows, partners], axis=1)[partners >= 0]), axis=0)
+    return shards.picture_index().conflicts()
 
 
-def _first_alike(kinds: Ints, rows: Ints, seen: Ints) -> Ints:
-    row_of_kind = np.full(len(kinds), -1, np.int64)
-    row_of_kind[kinds[seen[::-1]]] = seen[::-1]
-    return row_of_kind[kinds[rows]]
-
-
-def name_copies(shards: Shards, copies: Ints, originals: Ints) -> str:
-    """The first few pairs, as `a/x/1.png = b/x/7.jpg`."""
-    pairs = zip(copies.tolist(), originals.tolist(), strict=True)
-    return first_few([f"{shards.paths[copy]} = {shards.paths[original]}" for copy, original in pairs], 3)
+def describe_leaks(pairs: Sequence[tuple[str, str]], among: str, seen: str, *, are_copies: bool) -> str:
+    """Takes each leaked image's path, and that of the image which it repeats, if that is known."""
+    relation, sign = ("are copies of", " = ") if are_copies else (f"show the same {SUBJECT_WORDS} as", " and ")
+    named = first_few([sign.join(filter(None, pair)) for pair in pairs], 3)
+    return f"{len(pairs):,} of the {among} {relation} {seen} ({named})"

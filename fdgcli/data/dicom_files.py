@@ -1,5 +1,7 @@
 """Reads a DICOM file with pydicom, as a viewer shows it: rescaled, and through its first lookup table or window."""
 
+import re
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
@@ -14,12 +16,28 @@ if TYPE_CHECKING:
 DICOM_MARK, DICOM_MARK_AT = b"DICM", 128
 
 _FIRST_GROUPS = (b"\x02\0", b"\x08\0")  # of a file without the preamble: its own header's, or the picture's
+_NO_ID = re.compile(r"(?i)[\W_0x]*|anon(ymous|ymi[sz]ed)?|de-?identified|unknown|none|removed|redacted|patient|n/?a")
 _BEYOND_ANY_WINDOW = np.array([-(2**30), 2**30])
 
 
 def is_dicom(start: bytes, path: Path) -> bool:
     """Old archives leave out the preamble and the mark. Two bytes alone prove little, so the name must agree then."""
     return start[DICOM_MARK_AT:] == DICOM_MARK or (start.startswith(_FIRST_GROUPS) and path.suffix.lower() == ".dcm")
+
+
+def patient_of(path: Path) -> str:
+    """The header's patient or, where anonymising has left none, its study. Nothing for another kind of file."""
+    if not path.is_file():  # Opening a pipe would wait for ever.
+        return ""
+    with suppress(Exception), path.open("rb") as file:  # `read_dicom` will name a damaged file, or a missing pydicom.
+        if is_dicom(file.read(DICOM_MARK_AT + len(DICOM_MARK)), path):
+            import pydicom
+
+            file.seek(0)
+            tags = ("PatientID", "StudyInstanceUID")
+            header = pydicom.dcmread(file, stop_before_pixels=True, force=True, specific_tags=list(tags))
+            return next((name for tag in tags if not _NO_ID.fullmatch(name := str(header.get(tag) or "").strip())), "")
+    return ""
 
 
 def read_dicom(file: IO[bytes]) -> Samples:

@@ -1,5 +1,6 @@
 """Decodes any image file to the RGB picture that a person would see, or says why it cannot."""
 
+import io
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,7 +17,7 @@ from . import pillow_files
 from .dicom_files import DICOM_MARK, DICOM_MARK_AT, is_dicom, read_dicom
 from .pillow_files import HEIC_MARKS, JPEG_START, PNG_START
 from .pillow_scope import PillowScope
-from .samples import ALL_BITS, MAX_PIXELS, Samples, UnreadableImage, refuse_measured_alpha
+from .samples import ALL_BITS, MAX_PIXELS, Samples, UnreadableImage, refuse_measured_alpha, require_size
 
 __all__ = ["ALL_BITS", "PADDING", "ImageReader", "UnreadableImage", "image_file", "resized"]
 
@@ -28,6 +29,7 @@ _PILLOW = PillowScope(MAX_PIXELS)
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 # A JPEG this many times the stored size is decoded at a fraction of its size, which changes the result little.
 _DRAFT_MARGIN = 4
+_IN_MEMORY = Path("an image in memory")
 _FULL_SIZE = "size before draft"
 _ON_ITS_SIDE = (5, 6, 7, 8)  # EXIF orientations
 _NEARLY_BLACK = 2**12 - 1
@@ -60,28 +62,45 @@ class ImageReader:
         """The picture as it is stored: (size, size, 3)."""
         return resized(self.picture(path), self._size, self._padded)
 
+    def load_bytes(self, content: bytes) -> Images:
+        """As `load` gives a file with this content."""
+        with _decoding():
+            return resized(self._picture(io.BytesIO(content), _IN_MEMORY), self._size, self._padded)
+
+    def load_picture(self, image: Image.Image) -> Images:
+        """As `load` gives the file that Pillow opened. The image is not changed."""
+        with _decoding():
+            require_size(*image.size)
+            image.load()
+            return resized(self._shown(*_from_pillow(image), _IN_MEMORY, is_tiff=False), self._size, self._padded)
+
     def picture(self, path: Path) -> Image.Image:
         """Upright, on white and in RGB, in its own proportions. A large JPEG comes at a fraction of its size."""
         with image_file(path) as file:
-            start = file.read(DICOM_MARK_AT + len(DICOM_MARK))
-            file.seek(0)
-            found, orientation = self._decode(file, start, path)
-            picture = self._scaled(found, path) if isinstance(found, Samples) else found
-            if self.sizes is not None:
-                width, height = picture.info.get(_FULL_SIZE, picture.size)
-                self.sizes[path] = (height, width) if orientation in _ON_ITS_SIDE else (width, height)
-            if orientation in _UPRIGHT:
-                picture = picture.transpose(_UPRIGHT[orientation])
-            if picture.has_transparency_data:
-                picture = picture.convert("RGBA")
-                refuse_measured_alpha(picture, start.startswith(_TIFF_STARTS))
-                picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
-            return picture if picture.mode == "RGB" else picture.convert("RGB")
+            return self._picture(file, path)
 
     def sum_up(self) -> None:
         """Counts the cut files, of which only the first was named."""
         if len(self._cut_files) > 1:
             log.warning("%d files lack their last bytes: %s.", len(self._cut_files), first_few(self._cut_files, 3))
+
+    def _picture(self, file: IO[bytes], path: Path) -> Image.Image:
+        start = file.read(DICOM_MARK_AT + len(DICOM_MARK))
+        file.seek(0)
+        return self._shown(*self._decode(file, start, path), path, is_tiff=start.startswith(_TIFF_STARTS))
+
+    def _shown(self, found: Samples | Image.Image, orientation: int, path: Path, *, is_tiff: bool) -> Image.Image:
+        picture = self._scaled(found, path) if isinstance(found, Samples) else found
+        if self.sizes is not None:
+            width, height = picture.info.get(_FULL_SIZE, picture.size)
+            self.sizes[path] = (height, width) if orientation in _ON_ITS_SIDE else (width, height)
+        if orientation in _UPRIGHT:
+            picture = picture.transpose(_UPRIGHT[orientation])
+        if picture.has_transparency_data:
+            picture = picture.convert("RGBA")
+            refuse_measured_alpha(picture, is_tiff)
+            picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture)
+        return picture if picture.mode == "RGB" else picture.convert("RGB")
 
     def _decode(self, file: IO[bytes], start: bytes, path: Path) -> tuple[Samples | Image.Image, int]:
         """The picture and its EXIF orientation, by the file's content and not by its name."""
@@ -94,23 +113,22 @@ class ImageReader:
         try:
             image = pillow_files.open_heic(file) if start[4:12] in HEIC_MARKS else pillow_files.open_header(file)
             if pillow_files.has_deep_colour(image):
-                return pillow_files.read_without_pillow(path.read_bytes())
+                return pillow_files.read_without_pillow(_whole(file))
             image.info[_FULL_SIZE] = image.size
             image.draft(None, (_DRAFT_MARGIN * self._size,) * 2)
             image.load()
         except (OSError, SyntaxError, ValueError) as error:
             if start.startswith(JPEG_START) and "truncated" in str(error):
-                return self._cut_jpeg(path)
+                return self._cut_jpeg(_whole(file), path)
             if start.startswith(PNG_START) or (
                 start.startswith(JPEG_START) and isinstance(error, UnidentifiedImageError)
             ):
-                return pillow_files.read_without_pillow(path.read_bytes())
+                return pillow_files.read_without_pillow(_whole(file))
             raise
-        is_deep = image.mode.startswith("I") or image.mode == "F"
-        return pillow_files.samples_of(image) if is_deep else image, pillow_files.orientation(image)
+        return _from_pillow(image)
 
-    def _cut_jpeg(self, path: Path) -> tuple[Image.Image, int]:
-        image = pillow_files.load_cut_jpeg(path.read_bytes())
+    def _cut_jpeg(self, content: bytes, path: Path) -> tuple[Image.Image, int]:
+        image = pillow_files.load_cut_jpeg(content)
         self._cut_files.append(str(path))
         if self._cut_files[0] == str(path):
             log.warning("%s lacks its last bytes; it was loaded all the same.", path)
@@ -126,6 +144,16 @@ class ImageReader:
                     "save it with 8 bits, or train on data that was prepared with --bits"
                 )
         return picture
+
+
+def _from_pillow(image: Image.Image) -> tuple[Samples | Image.Image, int]:
+    is_deep = image.mode.startswith("I") or image.mode == "F"
+    return pillow_files.samples_of(image) if is_deep else image, pillow_files.orientation(image)
+
+
+def _whole(file: IO[bytes]) -> bytes:
+    file.seek(0)
+    return file.read()
 
 
 def resized(picture: Image.Image, size: int, padded: bool = False) -> Images:
@@ -147,11 +175,18 @@ def resized(picture: Image.Image, size: int, padded: bool = False) -> Images:
 @contextmanager
 def image_file(path: Path) -> Iterator[IO[bytes]]:
     """Opens a file. Whatever then goes wrong in decoding it becomes an `UnreadableImage`."""
-    try:
+    with _decoding():
         if not path.is_file():
             raise UnreadableImage("missing, or not a plain file")
-        with _PILLOW, path.open("rb") as file:
+        with path.open("rb") as file:
             yield file
+
+
+@contextmanager
+def _decoding() -> Iterator[None]:
+    try:
+        with _PILLOW:
+            yield
     except (UnreadableImage, MemoryError):
         raise
     except UnidentifiedImageError:

@@ -72,6 +72,8 @@ class Manifest(Frozen):
     layout: tuple[str, ...] = ()  # as given by --layout
     columns: dict[str, str] = Field(default_factory=dict)  # as given by --columns
     sites: tuple[str, ...] = ()  # the sources, if several were given; `source` is then their common parent
+    root: str | None = None  # the folder from which the rows' paths count. For an archive, it is in the cache.
+    conflicts: tuple[tuple[str, str], ...] = ()  # the paths of one picture under two classes
     padded: bool = False  # whether images keep their proportions
     original_sizes: dict[str, OriginalSize] = Field(default_factory=dict)  # by class, where the shards have them
 
@@ -122,12 +124,20 @@ class Manifest(Frozen):
 
 
 def fingerprint_of(
-    size: int, classes: tuple[str, ...], domains: tuple[str, ...], chunks: Sequence[Sequence[bytes]]
+    size: int,
+    classes: tuple[str, ...],
+    domains: tuple[str, ...],
+    columns: Sequence[Sequence[bytes]],
+    chunks: Sequence[Chunk],
+    padded: bool,
 ) -> str:
-    """Each chunk gives the bytes of its checksums, labels, domains and roles."""
+    """`columns` has the bytes of each chunk's checksums, labels, domains and roles."""
     # One hash for each column, so that the fingerprint does not depend on where the chunks are cut.
-    columns = [hashlib.sha256(b"".join(column)).hexdigest() for column in zip(*chunks, strict=True)]
-    return hashlib.sha256(ascii((size, classes, domains, columns)).encode()).hexdigest()[:16]
+    hashes = [hashlib.sha256(b"".join(column)).hexdigest() for column in zip(*columns, strict=True)]
+    # A dataset without subjects or padding has the fingerprint that it had before fdg knew of them.
+    if subjects := "".join(chunk.subjects for chunk in chunks):
+        hashes.append(hashlib.sha256(subjects.encode()).hexdigest())
+    return hashlib.sha256(ascii((size, classes, domains, hashes + ["padded"] * padded)).encode()).hexdigest()[:16]
 
 
 def _checksum(content: object) -> str:

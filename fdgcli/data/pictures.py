@@ -16,11 +16,11 @@ from fdg_kernels.definitions import Ints
 from ..files import atomic
 from .same_picture import same_picture
 from .shard_file import StoredArray
-from .signatures import SIGNATURE_LENGTH, Signatures, likely_copies, signatures_of
+from .signatures import SIGNATURE_LENGTH, Flags, Signatures, likely_copies, signatures_of
 
 log = logging.getLogger(__name__)
 
-_CACHE = ".pictures-1.npz"  # Raise its number whenever signatures or groups would come out otherwise.
+_CACHE = ".pictures-2.npz"  # Raise its number whenever signatures or groups would come out otherwise.
 _BYTES_AT_ONCE = 2**18
 _BYTES_WORTH_A_WORD = 2**30
 
@@ -28,52 +28,80 @@ Checksums = NDArray[np.uint64]
 
 
 class PictureIndex(NamedTuple):
-    """Each array has an entry for each row."""
+    """Each array but the last has an entry for each row."""
 
     checksums: Checksums
+    labels: Ints
     signatures: Signatures
     pictures: Ints  # the first row that shows the same picture
+    # (N, 2) rows of two classes, one a flip or a turn of the other. They are no copies: a left arrow is no right one.
+    turned_pairs: Ints
+
+    def conflicts(self) -> Ints:
+        """The (N, 2) pairs of rows that show one picture under two classes. Each such row is in at least one pair.
+
+        A turned pair is among them, unless turning is how one of its classes was made from the other.
+        """
+        rows, differs = np.arange(len(self.labels)), self.labels != self.labels[self.pictures]
+        partners = np.where(differs, self.pictures, first_alike(self.pictures, rows, rows[differs]))
+        classes = np.sort(self.labels[self.turned_pairs], axis=1)
+        _, kinds, counts = np.unique(classes, axis=0, return_inverse=True, return_counts=True)
+        is_rare = 2 * counts[kinds.ravel()] < np.bincount(self.labels)[classes].min(axis=1)
+        pairs = np.concatenate([np.stack([rows, partners], axis=1)[partners >= 0], self.turned_pairs[is_rare]])
+        return np.unique(np.sort(pairs, axis=1), axis=0)
+
+
+def first_alike(kinds: Ints, rows: Ints, seen: Ints) -> Ints:
+    """For each of `rows`, the first of `seen` that is of its kind, or -1. A kind is the number of a row."""
+    row_of_kind = np.full(len(kinds), -1, np.int64)
+    row_of_kind[kinds[seen[::-1]]] = seen[::-1]
+    return row_of_kind[kinds[rows]]
 
 
 def index_pictures(
     folder: Path, originals: StoredArray, known: Sequence[tuple[Checksums, Signatures]] = ()
 ) -> PictureIndex:
     """From the folder's cache if that is of these very images. It reads no image whose signature is `known`."""
-    checksums, cached = originals.checksums, _read_cache(folder / _CACHE)
-    if np.array_equal(cached.checksums, checksums):
+    checksums, labels, cached = originals.checksums, originals.labels, _read_cache(folder / _CACHE)
+    if np.array_equal(cached.checksums, checksums) and np.array_equal(cached.labels, labels):
         return cached
     signatures = _signatures(originals, [(cached.checksums, cached.signatures), *known])
-    index = PictureIndex(checksums, signatures, group_pictures(originals, signatures))
+    index = PictureIndex(checksums, labels, signatures, *group_pictures(originals, signatures))
     # Shards in a folder that cannot be written to are grouped again by each job.
     with suppress(OSError), atomic(folder / _CACHE, synced=False) as temporary, temporary.open("wb") as file:
         np.savez(file, **index._asdict())
     return index
 
 
-def group_pictures(originals: StoredArray, signatures: Signatures) -> Ints:
-    """For each row, the first row that shows the same picture."""
+def group_pictures(originals: StoredArray, signatures: Signatures) -> tuple[Ints, Ints]:
+    """The `pictures` and the `turned_pairs` of a `PictureIndex`."""
     _, distinct, places = np.unique(originals.checksums, return_index=True, return_inverse=True)
     pictures = distinct[places]
     distinct.sort()
-    places, is_rare = likely_copies(signatures[distinct])
+    places, is_rare, turns = likely_copies(signatures[distinct])
     pairs, has_failed = distinct[places], np.zeros(len(pictures), bool)
+
+    def are_same(chosen: Ints) -> Flags:
+        found = [np.empty(0, bool)]
+        for batch in _batches(chosen, originals):
+            first, second = (originals.read(rows) for rows in pairs[batch].T)
+            found.append(same_picture(first, second, is_rare[batch], turns[batch]))
+        return np.concatenate(found)
+
+    changes_class = (turns != 0) & (np.diff(originals.labels[pairs])[:, 0] != 0)
+    across, open_pairs = np.flatnonzero(changes_class), np.flatnonzero(~changes_class)
     # In each round, each picture is compared with its nearest candidate. So pixels are read about once for each image.
-    while len(pairs):
-        nearest = np.unique(np.unique(pictures[pairs], return_index=True)[1] // 2)
-        is_same = np.concatenate(
-            [
-                same_picture(originals.read(pairs[batch, 0]), originals.read(pairs[batch, 1]), is_rare[batch])
-                for batch in _batches(nearest, originals)
-            ]
-        )
-        pictures = _joined(pictures, pairs[nearest[is_same]])
+    while len(open_pairs):
+        nearest = open_pairs[np.unique(np.unique(pictures[pairs[open_pairs]], return_index=True)[1] // 2)]
+        is_same = are_same(nearest)
+        pictures = joined(pictures, pairs[nearest[is_same]])
         has_failed[pairs[nearest[~is_same]]] = True
-        is_open = (pictures[pairs[:, 0]] != pictures[pairs[:, 1]]) & ~has_failed[pairs].all(axis=1)
-        pairs, is_rare = pairs[is_open], is_rare[is_open]
-    return pictures
+        ends = pairs[open_pairs]
+        open_pairs = open_pairs[(pictures[ends[:, 0]] != pictures[ends[:, 1]]) & ~has_failed[ends].all(axis=1)]
+    return pictures, pairs[across[are_same(across)]]
 
 
-def _joined(pictures: Ints, pairs: Ints) -> Ints:
+def joined(pictures: Ints, pairs: Ints) -> Ints:
     """Gives the two rows of each pair one picture, the lower of the two."""
     while (np.diff(ends := pictures[pairs]) != 0).any():
         lowered = np.arange(len(pictures))
@@ -109,4 +137,5 @@ def _read_cache(path: Path) -> PictureIndex:
             return PictureIndex(*(arrays[name] for name in PictureIndex._fields))
     except (OSError, EOFError, KeyError, ValueError, NotImplementedError, RuntimeError, zipfile.BadZipFile):
         # It is missing, or its zip file's checksums show damage.
-        return PictureIndex(np.empty(0, np.uint64), np.empty((0, SIGNATURE_LENGTH), np.float16), np.arange(0))
+        none = np.arange(0)
+        return PictureIndex(np.empty(0, np.uint64), none, np.empty((0, SIGNATURE_LENGTH), np.float16), none, none)

@@ -10,14 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fdg_kernels.definitions import Images
+from fdg_kernels.definitions import Images, Ints
 
-from .signatures import TO_YCBCR, Flags, Floats
+from .signatures import TO_YCBCR, Flags, Floats, turned
 
 _LARGEST_SIDE, _SMALLEST_SIDE = 128, 16  # of the scales that are compared
 _ROUNDING = 0.7  # in grey levels
 # An rms difference in grey levels that is too faint to show its direction, for a common and for a rare look.
 _FAINT_IF_COMMON, _FAINT_IF_RARE = 0.5, 1.6
+# A second shot is never flipped, so a turned pair may differ as two JPEG files of one picture do, at quality 75.
+_FAINT_IF_TURNED = 2.2
 _SIDE_OF_FAINT = 32  # A smaller image averages more noise away.
 _MOST_FAINT_SPOT = 0.45  # of what is allowed where the difference shows its direction
 _LEAST_Z_SCORE, _LEAST_MAJORITY = 4.0, 0.2
@@ -33,11 +35,16 @@ class _Scale(NamedTuple):
     variances: Floats
 
 
-def same_picture(first: Images, second: Images, is_rare: Flags) -> Flags:
-    """For each pair of uint8 (N, size, size, 3) images whose signatures agree. `is_rare`: few others look like it."""
-    planes = _planes(np.stack([first, second]))
+def same_picture(first: Images, second: Images, is_rare: Flags, turns: Ints) -> Flags:
+    """For each pair of uint8 (N, size, size, 3) images whose signatures agree once the second is turned by `turns`.
+
+    `is_rare`: few others look like it.
+    """
+    planes = _planes(np.stack([first, turned(second, turns)]))
     planes, side = np.stack([*planes, planes[0] - planes[1]]), planes.shape[-1]
     faint = np.where(is_rare, _FAINT_IF_RARE, _FAINT_IF_COMMON) * min(1, side / _SIDE_OF_FAINT) ** 2
+    is_turned = is_rare & (turns != 0)
+    faint = np.maximum(faint, is_turned * _FAINT_IF_TURNED * min(1, side / _SIDE_OF_FAINT / 2) ** 2)
     is_faint = np.square(planes[2, :, 0]).mean(axis=(1, 2)) <= faint**2
     scales = [_halve(planes)]
     while len(scales) < 2 or scales[-1].means.shape[-1] >= _SMALLEST_SIDE // 2:
@@ -45,7 +52,7 @@ def same_picture(first: Images, second: Images, is_rare: Flags) -> Flags:
     spot = np.max([_worst_spot(fine, coarse) for fine, coarse in pairwise(scales)], axis=0)
     # The more tiles there are, the worse is the worst of them, in a true copy too.
     most = math.sqrt(side)
-    is_even, found = spot <= most, is_faint & (spot <= _MOST_FAINT_SPOT * most)
+    is_even, found = spot <= most, is_faint & (spot <= np.where(is_turned, 1, _MOST_FAINT_SPOT) * most)
     for scale in scales[:-1]:
         if (is_even & ~found).any():
             found |= is_even & _is_one_sided(scale, is_rare)

@@ -141,6 +141,10 @@ class StoredArray:
         return np.concatenate([header.checksums for _, header in self.files])
 
     @property
+    def labels(self) -> Ints:
+        return np.concatenate([header.rows.labels for _, header in self.files])
+
+    @property
     def image_shape(self) -> tuple[int, ...]:
         return self.files[0][1].shape[1:]
 

@@ -15,7 +15,7 @@ from .manifest import MANIFEST, DamagedManifest, Manifest, earlier_manifest, fin
 from .pictures import PictureIndex, index_pictures
 from .readers import Hold
 from .shard_file import DamagedShard, Header, StoredArray, open_shard
-from .subjects import Subjects, groups_of
+from .subjects import Hashes, groups_of
 
 
 class Shards:
@@ -39,7 +39,7 @@ class Shards:
         chunks = [header.rows for header in headers]
         self.checksums = self.open(ORIGINAL).checksums
         self.paths = [path for rows in chunks for path in rows.paths]
-        self.labels = np.concatenate([rows.labels for rows in chunks])
+        self.labels = self.open(ORIGINAL).labels
         self.domains = np.concatenate([rows.domains for rows in chunks])
         self.roles = np.array(list("".join(chunk.roles for chunk in self.manifest.chunks)))
 
@@ -52,7 +52,7 @@ class Shards:
         return self.picture_index().pictures
 
     @cached_property
-    def subjects(self) -> Subjects:
+    def subjects(self) -> Hashes:
         stored = bytes.fromhex("".join(chunk.subjects for chunk in self.manifest.chunks))
         return np.frombuffer(stored or bytes(8 * len(self)), np.uint64)
 
@@ -109,7 +109,9 @@ def find_damage(folder: Path) -> Iterator[FdgError]:
 def _check_manifest(folder: Path, manifest: Manifest, originals: list[Header]) -> None:
     columns = [header.columns(chunk.roles) for header, chunk in zip(originals, manifest.chunks, strict=True)]
     counts = np.bincount(np.concatenate([header.rows.domains for header in originals])).tolist()
-    fingerprint = fingerprint_of(manifest.size, manifest.classes, manifest.domains, columns)
+    fingerprint = fingerprint_of(
+        manifest.size, manifest.classes, manifest.domains, columns, manifest.chunks, manifest.padded
+    )
     if (fingerprint, counts) != (manifest.fingerprint, list(manifest.counts.values())):
         raise DamagedManifest(folder / MANIFEST, "its names, counts or roles do not match its fingerprint")
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import shlex
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,10 +11,10 @@ from fdg_kernels.definitions import Ints
 
 from ..errors import FdgError, first_few
 from ..spec.settings import Settings
-from .copies import name_copies, originals_among
+from .copies import describe_leaks, leaks_among
 from .manifest import TRAIN, VALIDATION
+from .own_split import warn_of_odd_split
 from .shards import Shards
-from .sources.checks import warn_of_odd_split
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +29,7 @@ class Split:
     sources: tuple[str, ...]
     classes: tuple[str, ...]  # those that the sources have: the target must not even size the classifier
     description: str
-    notes: tuple[str, ...] = ()  # count and name the copies that each score leaves out or, in a benchmark, keeps
+    notes: tuple[str, ...] = ()  # count and name the leaks that each score leaves out or, in a benchmark, keeps
     validation_copies: Ints = field(default_factory=lambda: np.arange(0))  # the rows that `validation` leaves out
 
     @property
@@ -38,7 +39,7 @@ class Split:
 
 
 def split_for(shards: Shards, settings: Settings) -> Split:
-    """The rows of a run with these settings. No score counts a copy of an image that the run learns from.
+    """The rows of a run with these settings. No score counts a picture or a subject that the run learns from.
 
     A published benchmark is the exception: it keeps its protocol, and `notes` counts its copies.
     """
@@ -51,6 +52,8 @@ def split_for(shards: Shards, settings: Settings) -> Split:
         for domain in range(len(shards.domain_names)):
             rows = np.flatnonzero(shards.domains == domain)
             validates[rows[domainbed_held_out(len(rows), settings.seed, domain)]] = True
+        if shards.subjects.any():
+            validates = validates[shards.groups]  # A subject goes where its first image does.
         trains, scores, description = ~validates, ~validates, "DomainBed's 80/20, with the seed as the trial"
     else:
         trains, validates = shards.roles == TRAIN, shards.roles == VALIDATION
@@ -64,17 +67,18 @@ def split_for(shards: Shards, settings: Settings) -> Split:
     classes = tuple(shards.class_names[label] for label in np.unique(shards.labels[~is_target]))
     target = np.flatnonzero(scores & is_target)
     # The validation images choose the weights, so the target may not repeat those either.
-    fresh_target, target_notes = _without_copies(shards, target, np.union1d(train, validation), "target", "source")
-    fresh_validation, validation_notes = _without_copies(shards, validation, train, "validation", "training")
+    fresh_target, target_notes = _without_leaks(shards, target, np.union1d(train, validation), "target", "source")
+    fresh_validation, validation_notes = _without_leaks(shards, validation, train, "validation", "training")
     if lost := np.setdiff1d(shards.domains[target], shards.domains[fresh_target]).tolist():
         raise FdgError(
             f"Every image of {first_few([shards.domain_names[domain] for domain in lost])} is a copy of a source "
-            f"image, so nothing is left to score. {target_notes[0]} Remove one of the domains, or hold out both."
+            f"image or shares its subject, so nothing is left to score. {' '.join(target_notes)} "
+            f"Remove one of the domains, or hold out both.{_per_domain_advice(shards)}"
         )
     if len(fresh_validation) == 0:
         raise FdgError(
-            f"Every validation image is a copy of a training image. {validation_notes[0]} "
-            f"For a new split without them, run: fdg augment {shards.folder.name} --skip-duplicates"
+            f"Every validation image is a copy of a training image or shares its subject. {' '.join(validation_notes)} "
+            f"For a new split without the copies, run: fdg augment {shlex.quote(shards.folder.name)} --skip-duplicates"
         )
     notes, left_out = validation_notes + target_notes, np.setdiff1d(validation, fresh_validation)
     split = Split(train, fresh_validation, fresh_target, sources, classes, description, notes, left_out)
@@ -82,19 +86,23 @@ def split_for(shards: Shards, settings: Settings) -> Split:
     return split
 
 
-def _without_copies(shards: Shards, rows: Ints, seen: Ints, part: str, seen_part: str) -> tuple[Ints, tuple[str, ...]]:
-    """The rows to score, and a note if some are copies of `seen` rows."""
-    originals = originals_among(shards, rows, seen)
-    is_copy = originals >= 0
-    if not is_copy.any():
-        return rows, ()
-    found = (
-        f"{is_copy.sum():,} of the {len(rows):,} {part} images are copies of {seen_part} images "
-        f"({name_copies(shards, rows[is_copy], originals[is_copy])})"
-    )
-    if shards.manifest.known:
-        return rows, (f"{found}. They are scored, as in the benchmark's published protocol.",)
-    return rows[~is_copy], (f"{found}. They are not scored.",)
+def _without_leaks(shards: Shards, rows: Ints, seen: Ints, part: str, seen_part: str) -> tuple[Ints, tuple[str, ...]]:
+    """The rows to score, and a note on those that repeat a picture of `seen`, and on those that repeat a subject."""
+    originals, notes = leaks_among(shards, rows, seen), []
+    is_leak, is_copy = originals >= 0, shards.pictures[originals] == shards.pictures[rows]
+    fate = "scored, as in the benchmark's published protocol" if shards.manifest.known else "not scored"
+    for are_copies in (True, False):
+        chosen = np.flatnonzero(is_leak & (is_copy == are_copies))
+        if pairs := [(shards.paths[rows[at]], shards.paths[originals[at]]) for at in chosen]:
+            found = describe_leaks(pairs, f"{len(rows):,} {part} images", f"{seen_part} images", are_copies=are_copies)
+            notes.append(f"{found}. They are {fate}.")
+    return rows if shards.manifest.known else rows[~is_leak], tuple(notes)
+
+
+def _per_domain_advice(shards: Shards) -> str:
+    columns = ",".join(f"{kind}={name}" for kind, name in (shards.manifest.columns | {"group": "per-domain"}).items())
+    command = shlex.join(["fdg", "augment", shards.folder.name, "--columns", columns])
+    return f" If each domain numbers its own subjects, run: {command}" if shards.subjects.any() else ""
 
 
 def _warn_of_weak_spots(shards: Shards, split: Split, share: float | None) -> None:

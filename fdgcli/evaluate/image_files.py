@@ -17,7 +17,7 @@ from ..data.sources.entries import Entry
 from ..data.sources.find import Source
 from ..data.sources.hints import Columns, Hints
 from ..data.sources.vocabulary import class_key
-from ..data.subjects import groups_of, hashed
+from ..data.subjects import groups_of, hashed, with_subjects
 from ..errors import FdgError, first_few
 from ..spec import catalog
 from ..spec.names import composed
@@ -39,8 +39,9 @@ class ImageFiles:
         layout: str | None = None,
         columns: Columns | None = None,
     ) -> None:
-        self._root, entries, _, groups = Source(source, Hints.parse(layout, columns), classes=known_classes).read()
-        entries = checks.with_one_spelling(entries)
+        hints = Hints.parse(layout, columns)
+        self._root, entries, _ = Source(source, hints, classes=known_classes).read()
+        entries = with_subjects(self._root, checks.with_one_spelling(entries), hints)
         spellings = _spellings(entries, known_classes)
         entries = sorted(entry._replace(label=spellings.get(entry.label, entry.label)) for entry in entries)
         log.info("%s All are scored, whatever their split.", checks.describe(entries))
@@ -52,13 +53,19 @@ class ImageFiles:
         self.paths = [entry.path for entry in entries]
         self.labels: Ints = np.searchsorted(self.class_names, [entry.label for entry in entries])
         self.domains: Ints = np.searchsorted(self.domain_names, [entry.domain for entry in entries])
-        self.subjects = hashed(groups.get(path, "") for path in self.paths)
+        self.subjects = hashed(entry.group for entry in entries)
         self.groups: Ints = groups_of(self.subjects)  # equal for the rows of one subject
-        self._decoder = CpuDecoder(size, available_cores(), bits, padded)
+        self._size, self._bits, self._padded = size, bits, padded
+        self._decoders: dict[tuple[int, bool], CpuDecoder] = {}
 
     def read(self, rows: Ints) -> Images:
+        return self.read_as(rows, self._size, self._padded)
+
+    def read_as(self, rows: Ints, size: int, padded: bool) -> Images:
         paths = [self._root / self.paths[row] for row in rows]
-        decoded = self._decoder(paths)
+        if (size, padded) not in self._decoders:
+            self._decoders[size, padded] = CpuDecoder(size, available_cores(), self._bits, padded)
+        decoded = self._decoders[size, padded](paths)
         if decoded.failures:
             raise FdgError(
                 "\n".join(f"{paths[place]} cannot be read: {why}" for place, why in decoded.failures.items())

@@ -16,8 +16,8 @@ from fdg_kernels.distortions import Distortions
 
 from ..data.shards import Shards
 from ..models.backbones import has_fixed_size
+from ..models.embed import infer, row_batches
 from ..models.network import Network
-from ..models.scoring import infer, row_batches
 from ..spec.settings import Settings
 from .draws import generator
 

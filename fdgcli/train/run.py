@@ -13,7 +13,6 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from ..data.copies import sketches
 from ..data.shards import Shards
 from ..data.splits import Split, split_for
 from ..errors import FdgError
@@ -148,7 +147,7 @@ class Trainer:
         state = work.network.state_dict()
         tensors = {key: value.cpu().clone(memory_format=torch.contiguous_format) for key, value in state.items()}
         write_bytes(folder.weights_file, safetensors.torch.save(tensors))
-        seen.plus(sketches(shards, split.source_rows)).write(folder)
+        seen.plus_rows(shards, split.source_rows, split.train).write(folder)
         folder.finish(result)
 
     def _counts(self, split: Split) -> dict[str, dict[str, int]]:

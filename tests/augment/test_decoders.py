@@ -18,7 +18,7 @@ from fdgcli.augment.decoders import CpuDecoder
 from fdgcli.augment.engines import choose_engines, cuda_obstacle
 from fdgcli.augment.job import augment
 from fdgcli.augment.request import Request
-from fdgcli.data.images import resized
+from fdgcli.data.images import ImageReader, UnreadableImage, resized
 from fdgcli.spec.workspace import Workspace
 
 from ..support import SHARED, encoded, error, needs_shared, photos, stored
@@ -284,3 +284,21 @@ def test_resizing_gives_pillows_very_pixels(height, width, size):
     pixels = np.random.default_rng(0).integers(-200, 455, (height, width, 3)).clip(0, 255).astype(np.uint8)
     picture = Image.fromarray(pixels)
     np.testing.assert_array_equal(resized(picture, size), picture.resize((size, size), Image.Resampling.BILINEAR))
+
+
+@pytest.mark.parametrize("kind", ["turned JPEG", "transparent", "16 bits", "palette"])
+def test_bytes_and_pillows_images_load_as_their_file_does(tmp_path, kind):
+    exif, path = Image.Exif(), tmp_path / ("a.jpg" if "JPEG" in kind else "a.png")
+    exif[0x0112] = 6
+    clear = Image.merge("RGBA", [*PHOTO.split(), PHOTO.convert("1").convert("L")])
+    deep = Image.fromarray(np.asarray(PHOTO.convert("L"), np.uint16) * 257)
+    {"transparent": clear, "16 bits": deep, "palette": PHOTO.convert("P")}.get(kind, PHOTO).save(path, exif=exif)
+    reader, opened = ImageReader(24), Image.open(path)
+    np.testing.assert_array_equal(reader.load_bytes(path.read_bytes()), reader.load(path))
+    np.testing.assert_array_equal(reader.load_picture(opened), reader.load(path))
+    assert opened.tobytes() == Image.open(path).tobytes()
+
+
+def test_bytes_that_are_no_image_are_refused():
+    with pytest.raises(UnreadableImage, match="not an image"):
+        ImageReader(24).load_bytes(b"no")

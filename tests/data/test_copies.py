@@ -10,7 +10,7 @@ from scipy.fft import dctn
 
 from fdgcli import FdgError
 from fdgcli.data import pictures
-from fdgcli.data.copies import CopyFinder, shown_in, sketches
+from fdgcli.data.copies import CopyFinder, class_conflicts, shown_in, sketches
 from fdgcli.data.shards import Shards
 from fdgcli.data.signatures import TO_YCBCR, likely_copies, signatures_of
 from fdgcli.data.splits import split_for
@@ -39,6 +39,9 @@ COPIES = {
 }
 
 
+TURNS = [lambda picture, how=how: picture.transpose(how) for how in Image.Transpose]
+
+
 def scenes(count, side=96):
     return [Image.fromarray(photo) for photo in photos(side, side, count)]
 
@@ -55,13 +58,14 @@ def frames(count, noise, with_part, side=64):
 
 
 class InMemory:
-    def __init__(self, images, size):
+    def __init__(self, images, size, labels=None):
         self.images = np.stack([image.resize((size, size), Image.Resampling.BILINEAR) for image in images])
         self.checksums = np.array([hash(image.tobytes()) for image in self.images])
+        self.labels = np.array(labels or [0] * len(self.images))
         self.image_shape, self.read = self.images.shape[1:], self.images.__getitem__
 
     def groups(self):
-        return pictures.group_pictures(self, signatures_of(self.images)).tolist()
+        return pictures.group_pictures(self, signatures_of(self.images))[0].tolist()
 
 
 @pytest.mark.parametrize("size", [32, 75, 224])
@@ -69,6 +73,14 @@ def test_every_kind_of_copy_joins_its_original(size):
     originals = scenes(2 * len(COPIES))
     copies = [copy(picture) for copy, picture in zip([*COPIES.values()] * 2, originals, strict=True)]
     assert InMemory(originals + copies, size).groups() == [*range(len(originals))] * 2
+
+
+@pytest.mark.parametrize("size", [32, 224])
+@pytest.mark.parametrize("copy", ["exact", "coarse JPEG", "halved"])
+def test_flips_and_quarter_turns_join_their_original(size, copy):
+    originals = [picture.resize((120, 90)) for picture in scenes(3)]
+    copies = [COPIES[copy](turn(picture)) for turn in TURNS for picture in originals]
+    assert InMemory(originals + copies, size).groups() == [0, 1, 2] * 8
 
 
 def test_many_copies_of_one_picture_are_one_group():
@@ -110,6 +122,7 @@ def test_the_trees_find_the_pairs_that_were_planted():
     rng = np.random.default_rng(0)
     images = rng.integers(20, 235, (3000, 8, 8, 3), np.uint8)
     images[2900:] = images[:100] + rng.integers(0, 2, (100, 8, 8, 3), np.uint8)
+    images[2950:] = np.rot90(images[2950:], axes=(1, 2))
     assert sorted(likely_copies(signatures_of(images))[0].tolist()) == [[n, 2900 + n] for n in range(100)]
 
 
@@ -137,7 +150,10 @@ def leaky(fdg, tmp_path, workspace):
 
 
 def test_no_score_counts_a_copy_and_training_is_unchanged(fdg, leaky):
-    assert "3 identical, resized or saved-again copies" in fdg.stderr and "1 under another class" in fdg.stderr
+    assert (
+        "3 identical, resized, flipped, turned or saved-again copies" in fdg.stderr
+        and "1 under another class" in fdg.stderr
+    )
     shards = Shards(leaky)
     split = split_for(shards, settings_for(backbone="digits", target="b"))
     assert (len(split.train), len(split.validation), len(split.target), len(split.source_rows)) == (6, 2, 8, 9)
@@ -154,14 +170,64 @@ def test_a_benchmark_keeps_its_copies_and_counts_them(leaky):
     assert "2 of the 10 target images" in split.notes[1] and "published protocol" in split.notes[1]
 
 
-def test_a_score_of_copies_alone_is_refused(fdg, tmp_path, workspace):
-    source = make_dataset(tmp_path / "twins", "a", "xy", 3, pattern="{domain}/train/{label}/{n}.png")
-    shutil.copytree(source / "a/train", source / "a/val")
-    shutil.copytree(source / "a", source / "b")
+def test_a_score_of_copies_alone_is_refused_and_the_advice_works(fdg, tmp_path, workspace):
+    source = make_dataset(tmp_path / "twins", "ab", "xy", 3, pattern="{domain}/train/{label}/{n}.png")
+    shutil.copytree(source / "a/train", source / "b/val")
+    shutil.copytree(source / "b/train", source / "a/val")
+    make_dataset(source, "ab", "xy", 3, seed=1, pattern="{domain}/train/{label}/more{n}.png")
+    shutil.copytree(source / "a", source / "c")
     fdg("augment", source, "--size", 32, *PLAIN)
-    for target, message in (("b", "Every image of b is a copy"), ([], "Every validation image is a copy")):
-        with pytest.raises(FdgError, match=message):
-            split_for(Shards(workspace / "shards/twins"), settings_for(backbone="digits", target=target))
+    with pytest.raises(FdgError, match=r"Every image of c is a copy .* hold out both"):
+        split_for(Shards(workspace / "shards/twins"), settings_for(backbone="digits", target="c"))
+    assert len(split_for(Shards(workspace / "shards/twins"), settings_for(backbone="digits", target=["a", "c"])).target)
+    shutil.rmtree(source / "c")
+    fdg("augment", source, *PLAIN)
+    with pytest.raises(FdgError, match="Every validation image is a copy") as refusal:
+        split_for(Shards(workspace / "shards/twins"), settings_for(backbone="digits", target=[]))
+    fdg(*str(refusal.value).partition("run: fdg ")[2].split(), *PLAIN)
+    assert len(split_for(Shards(workspace / "shards/twins"), settings_for(backbone="digits", target=[])).validation)
+
+
+def prepare(fdg, root, pictures):
+    for path, picture in pictures.items():
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        picture.save(root / path)
+    return Shards(root / fdg("augment", root, "--size", 32, *PLAIN)["shards"])
+
+
+def test_a_pictures_turns_stay_on_one_side_of_the_split(fdg, tmp_path):
+    tiles = {
+        f"{'xy'[n % 2]}/{k}-{n}.png": turn(tile) for n, tile in enumerate(scenes(20)) for k, turn in enumerate(TURNS)
+    }
+    shards = prepare(fdg, tmp_path / "tiles", tiles)
+    tile_of = np.array([path.partition("-")[2] for path in shards.paths])
+    assert set(tile_of[shards.roles == "v"]).isdisjoint(tile_of[shards.roles == "t"])
+    assert len(split_for(shards, settings_for(backbone="digits", target=[])).validation) == 2 * len(TURNS)
+
+
+@pytest.mark.parametrize("turn", [Image.Transpose.FLIP_LEFT_RIGHT, Image.Transpose.ROTATE_180])
+def test_classes_that_differ_by_a_turn_lose_no_image(fdg, tmp_path, turn):
+    """Site b's sixes are site a's nines, turned."""
+    sixes = {f"{'ab'[n % 2]}/six/{n}.png": picture for n, picture in enumerate(scenes(12))}
+    nines = {f"{'ba'[n % 2]}/nine/{n}.png": picture.transpose(turn) for n, picture in enumerate(scenes(12))}
+    shards = prepare(fdg, tmp_path / "digits", sixes | nines)
+    assert len(split_for(shards, settings_for(backbone="digits", target="b")).target) == 12
+    assert len(class_conflicts(shards)) == 0
+    finder = CopyFinder(shards, np.flatnonzero(shards.labels == shards.class_names.index("six")))
+    new = InMemory([COPIES["fine JPEG"](sixes["a/six/0.png"].transpose(Image.Transpose.ROTATE_90))] * 2, 32).images
+    assert (finder.find(new, ["six", "nine"]) >= 0).tolist() == [True, False]
+
+
+def test_every_picture_under_two_classes_is_listed(fdg, tmp_path):
+    pictures = {f"{'xy'[n % 2]}/{n}.png": picture for n, picture in enumerate(scenes(16))}
+    twins = {
+        f"y/twin{n}.png": copy(pictures[f"x/{n}.png"]) for n, copy in zip(range(0, 14, 2), COPIES.values(), strict=True)
+    }
+    twins["y/twin14.png"] = pictures["x/14.png"].transpose(Image.Transpose.FLIP_TOP_BOTTOM)
+    shards = prepare(fdg, tmp_path / "pets", pictures | twins | {"y/again.png": pictures["y/1.png"]})
+    expected = {(f"x/{n}.png", f"y/twin{n}.png") for n in range(0, 16, 2)}
+    assert {(shards.paths[first], shards.paths[second]) for first, second in class_conflicts(shards)} == expected
+    assert set(shards.manifest.conflicts) == expected
 
 
 def test_images_from_elsewhere_are_looked_up_among_the_given_rows(leaky, tmp_path):

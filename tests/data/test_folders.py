@@ -6,10 +6,9 @@ import tarfile
 import pytest
 
 from fdgcli import FdgError
-from fdgcli.data.sources.listing import list_images
 from fdgcli.evaluate.image_files import ImageFiles
 
-from .listed import paths_of, reading, touch, warnings_in, zipped
+from .listed import list_and_split, paths_of, reading, touch, warnings_in, zipped
 
 ROLES = ("train", "val", "test")
 UNSPLIT, SPLIT = ("lab ward", "cat dog", [4, 4, 0]), ("lab ward", "cat dog", [8, 8, 8])
@@ -66,14 +65,13 @@ def test_a_single_domain_is_no_wrapper(tmp_path, pattern, expected):
         (["{d}/mug/{n}.jpg"], "only one class, 'mug'"),
         (["{d}/{c}/{n}.jpg", "{d}/rare/a.jpg"], "no validation image of rare"),
         (["{d}/train/{c}/{n}.jpg", "{d}/val/{c}/{n}.jpg", "lab/val/new/a.jpg"], "no training image of new"),
-        (["{d}/{c}/{n}.jpg"], "random 50/50"),
         (["{d}/images/{c}/{n}.jpg", "{d}/masks/{c}/{n}.jpg"], "left out: lab/masks/cat/0.jpg"),
         (["{d}/{c}/{n}.jpg", "more.zip"], "left out: more.zip"),
         (["{d}/{c}/{n}.jpg", "notes/lab_train.txt"], "notes/lab_train.txt"),
     ],
 )
 def test_a_doubtful_reading_is_named(tmp_path, caplog, patterns, warning):
-    list_images(touch(tmp_path / "own", [path for pattern in patterns for path in paths_of(pattern, roles=ROLES)]))
+    list_and_split(touch(tmp_path / "own", [path for pattern in patterns for path in paths_of(pattern, roles=ROLES)]))
     assert any(warning in message for message in warnings_in(caplog))
 
 
@@ -81,21 +79,21 @@ def test_a_plain_source_is_shown_and_gets_no_warning(tmp_path, caplog):
     caplog.set_level("INFO", "fdgcli")
     paths = paths_of("{d}/{r}/{c}/{n}.jpg", classes=("bus", "train"), roles=ROLES)
     litter = ["lab/train/bus/Icon\r", "$RECYCLE.BIN/x/y.jpg", "lab/val/bus/0.jpg:Zone.Identifier", "README.md"]
-    list_images(touch(tmp_path / "own", paths + litter))
+    list_and_split(touch(tmp_path / "own", paths + litter))
     assert "Read 24 images. Domains: lab (12), ward (12). Classes: bus (12), train (12)." in caplog.text
     assert "Split: 8 train, 8 validation, 8 test" in caplog.text and not warnings_in(caplog)
 
 
 def test_many_domains_get_few_warnings(tmp_path, caplog):
     paths = paths_of("{d}/cat/{n}.jpg", domains=range(100)) + paths_of("{d}/stray.jpg", domains=range(100))
-    list_images(touch(tmp_path / "own", [*paths, "1/dog/a.jpg"]))
+    list_and_split(touch(tmp_path / "own", [*paths, "1/dog/a.jpg"]))
     assert len(warnings_in(caplog)) <= 5 and "no images of dog and 96 more" in caplog.text
 
 
 def test_unicode_forms_are_one_name_and_a_lone_form_is_kept(tmp_path):
     paths = paths_of("a/{c}/{n}.jpg", classes=("K\u00e4fer", "Mo\u0308we"))
     paths += paths_of("b/{c}/{n}.jpg", classes=("Ka\u0308fer", "Mo\u0308we"))
-    assert list_images(touch(tmp_path / "own", paths)).classes == ("K\u00e4fer", "Mo\u0308we")
+    assert list_and_split(touch(tmp_path / "own", paths)).classes == ("K\u00e4fer", "Mo\u0308we")
 
 
 def test_eval_joins_no_classes_that_a_domain_keeps_apart(tmp_path):
@@ -130,7 +128,7 @@ def test_one_archive_never_overwrites_anothers_image(tmp_path):
     for name in "ab":
         (tmp_path / f"{name}.zip").write_bytes(zipped({"lab/cat/0.jpg": name}))
     with pytest.raises(FdgError, match=r"different files called 0\.jpg"):
-        list_images(tmp_path)
+        list_and_split(tmp_path)
 
 
 @pytest.mark.parametrize(("name", "warns"), [("Käfer".encode(), False), ("Käfer".encode("cp437"), True)])
@@ -138,7 +136,7 @@ def test_zips_from_macos_and_windows(tmp_path, caplog, name, warns):
     mark = "#" * len(name)
     content = zipped(["lab\\", f"lab\\{mark}\\", f"lab\\{mark}\\0.jpg", "lab/dog/0.jpg", "__MACOSX/lab/dog/._0.jpg"])
     (tmp_path / "own.zip").write_bytes(content.replace(mark.encode(), name))
-    assert list_images(tmp_path / "own.zip").classes == ("Käfer", "dog") and ("code page" in caplog.text) == warns
+    assert list_and_split(tmp_path / "own.zip").classes == ("Käfer", "dog") and ("code page" in caplog.text) == warns
 
 
 def test_a_tar_keeps_its_links_and_dates(tmp_path):
@@ -151,7 +149,7 @@ def test_a_tar_keeps_its_links_and_dates(tmp_path):
             member = tarfile.TarInfo(f"./a/b/{name}")
             member.type, member.linkname, member.size, member.mtime = kind, link, 0 if link else 2, 1000
             archive.addfile(member, io.BytesIO(b"hi"))
-    listing = list_images(tmp_path / "own.tgz")
+    listing = list_and_split(tmp_path / "own.tgz")
     files = [listing.root / entry.path for entry in listing.entries]
     assert [(file.read_bytes(), file.stat().st_mtime) for file in files] == [(b"hi", 1000)] * 3
 
@@ -159,4 +157,4 @@ def test_a_tar_keeps_its_links_and_dates(tmp_path):
 def test_another_kind_of_file_is_not_called_cut_short(tmp_path):
     (tmp_path / "own.rar").write_bytes(b"Rar!")
     with pytest.raises(FdgError, match="of no kind that fdg reads"):
-        list_images(tmp_path / "own.rar")
+        list_and_split(tmp_path / "own.rar")

@@ -10,11 +10,11 @@ from collections import Counter
 import pytest
 
 from fdgcli import FdgError
-from fdgcli.data.sources.listing import list_images
 from fdgcli.data.splits import domainbed_held_out
 
 from ..benchmark_files import PACS_CLASSES, PACS_DOMAINS, pacs_lists, parquet_of
 from ..support import SHARED, make_dataset, needs_shared
+from .listed import list_and_split
 
 VLCS_CLASSES = ("bird", "car", "chair", "dog", "person")
 
@@ -43,15 +43,15 @@ def test_pacs(tmp_path, images, lists, given):
     write_lists(tmp_path / "copy" / lists)
     if given != "folder":
         source = tmp_path / ("copy" if given == "parent" else shutil.make_archive("packed", given, "copy"))
-    listing = list_images(source, "pacs")
+    listing = list_and_split(source, "pacs")
     assert (listing.domains, listing.classes, listing.split) == (PACS_DOMAINS, PACS_CLASSES, "the official lists")
     assert {entry.path[-9:] for entry in listing.entries if entry.role == "v"} == {"pic_2.jpg"}
     assert roles(listing) == {"t": 56, "v": 28}
 
 
 def test_pacs_without_lists_says_so(tmp_path, caplog):
-    assert "random 67/33" in list_images(pacs(tmp_path / "PACS"), "pacs").split
-    assert "No split is given" in caplog.text and "art_painting has 21 images, not 2,048" in caplog.text
+    assert "random 67/33" in list_and_split(pacs(tmp_path / "PACS"), "pacs").split
+    assert "lacks the official split lists" in caplog.text and "art_painting has 21 images, not 2,048" in caplog.text
 
 
 @needs_shared("pacs-splits")
@@ -61,7 +61,7 @@ def test_the_official_lists_give_the_published_counts(tmp_path):
             path = tmp_path / "PACS" / line.rpartition(" ")[0]
             path.parent.mkdir(parents=True, exist_ok=True)
             path.touch()
-    counts = Counter((e.domain, e.role) for e in list_images(tmp_path, "pacs", SHARED / "pacs-splits").entries)
+    counts = Counter((e.domain, e.role) for e in list_and_split(tmp_path, "pacs", SHARED / "pacs-splits").entries)
     assert [counts[domain, role] for domain in PACS_DOMAINS for role in "tv"] == [
         1840,
         208,
@@ -78,14 +78,14 @@ def test_classic_vlcs_counts_no_image_twice(tmp_path):
     for part, count in (("full", 3), ("train", 2), ("crossval", 1), ("test", 2)):
         pattern = f"{{domain}}/{part}/{{label}}/{part}_{{n}}.jpg"
         make_dataset(tmp_path / "VLCS", ("CALTECH", "LABELME", "PASCAL", "SUN"), "01234", count, pattern=pattern)
-    listing = list_images(tmp_path, "vlcs")
+    listing = list_and_split(tmp_path, "vlcs")
     assert listing.classes == VLCS_CLASSES and roles(listing) == {"t": 60, "v": 40}
     assert {entry.path.split("/")[1] for entry in listing.entries if entry.role == "t"} == {"full"}
 
 
 def test_domainbeds_vlcs_keeps_its_order(tmp_path):
     make_dataset(tmp_path / "VLCS", ("Caltech101", "LabelMe", "SUN09", "VOC2007"), VLCS_CLASSES, 2)
-    listing = list_images(tmp_path / "VLCS", "vlcs")
+    listing = list_and_split(tmp_path / "VLCS", "vlcs")
     assert listing.domains == ("caltech", "labelme", "sun", "pascal")
     assert [entry.path for entry in listing.entries] == sorted(entry.path for entry in listing.entries)
 
@@ -96,7 +96,7 @@ def test_domainbeds_vlcs_keeps_its_order(tmp_path):
 )
 def test_office_home(tmp_path, folder, real):
     make_dataset(tmp_path / folder, ("Art", "Clipart", "Product", real), ("Table", "TV"), 10)
-    listing = list_images(tmp_path, "office-home")
+    listing = list_and_split(tmp_path, "office-home")
     assert (listing.domains[-1], listing.classes, roles(listing)) == ("real_world", ("TV", "Table"), {"t": 72, "v": 8})
 
 
@@ -111,7 +111,7 @@ def test_office_home(tmp_path, folder, real):
 def test_train_and_val_levels(tmp_path, name, folder, domains):
     for part, count in (("train", 4), ("val", 1)):
         make_dataset(tmp_path / "data" / folder, domains, "01", count, pattern=f"{{domain}}/{part}/{{label}}/{{n}}.png")
-    listing = list_images(tmp_path / "data", name)
+    listing = list_and_split(tmp_path / "data", name)
     assert (listing.domains, listing.classes) == (domains, ("0", "1"))
     assert all(entry.role == entry.path.split("/")[1][0] for entry in listing.entries)
 
@@ -119,15 +119,18 @@ def test_train_and_val_levels(tmp_path, name, folder, domains):
 def test_a_split_level_above_the_domains_and_a_class_called_train(tmp_path):
     for part in ("Train", "Val"):
         make_dataset(tmp_path / "above" / part, ("lab", "ward"), ("bus", "train"), 2)
-    listing = list_images(tmp_path / "above")
+    listing = list_and_split(tmp_path / "above")
     assert (listing.domains, listing.classes, roles(listing)) == (("lab", "ward"), ("bus", "train"), {"t": 8, "v": 8})
-    assert list_images(make_dataset(tmp_path / "flat", classes=("bus", "train"), count=2)).classes == ("bus", "train")
+    assert list_and_split(make_dataset(tmp_path / "flat", classes=("bus", "train"), count=2)).classes == (
+        "bus",
+        "train",
+    )
 
 
 def test_terra_incognita_as_folders_and_as_published(tmp_path):
     locations = ("location_100", "location_38", "location_43", "location_46")
     make_dataset(tmp_path / "sorted" / "terra_incognita", locations, ("bird", "cat"), 2)
-    assert list_images(tmp_path / "sorted", "terra-incognita").domains == locations
+    assert list_and_split(tmp_path / "sorted", "terra-incognita").domains == locations
 
     make_dataset(tmp_path / "photos", "a", "b", 4, pattern="eccv_18_all_images_sm/{n}.jpg")
     (tmp_path / "notes" / "eccv_18_annotation_files").mkdir(parents=True)
@@ -140,7 +143,7 @@ def test_terra_incognita_as_folders_and_as_published(tmp_path):
         (tmp_path / "notes" / "eccv_18_annotation_files" / f"{name}_annotations.json").write_text(json.dumps(content))
     for name in ("photos", "notes"):
         shutil.make_archive(f"raw/{name}", "gztar", name)
-    found = [entry[:3] for entry in list_images(tmp_path / "raw", "terra-incognita").entries]
+    found = [entry[:3] for entry in list_and_split(tmp_path / "raw", "terra-incognita").entries]
     assert found == [("location_38", "cat", "0.jpg"), ("location_38", "dog", "0.jpg"), ("location_46", "cat", "2.jpg")]
 
 
@@ -167,7 +170,7 @@ def test_domainnet(tmp_path, place):
             (root / place / f"{domain}_{part}.txt").write_text(
                 "".join(f"{path} {label}\n" for label, path in enumerate(own))
             )
-    listing = list_images(root / place if place == "parquet" else root, "domainnet")
+    listing = list_and_split(root / place if place == "parquet" else root, "domainnet")
     assert (listing.domains, listing.classes) == (domains, ("The Eiffel Tower", "zebra"))
     assert Counter((entry.path[-7:], entry.role) for entry in listing.entries) == {
         ("000.png", "t"): 12,
@@ -183,7 +186,7 @@ def test_parquet_keeps_the_bytes_and_names_the_classes(tmp_path):
         for n in range(2)
     ]
     (tmp_path / "home.parquet").write_bytes(parquet_of(rows, classes=["TV", "Table"]))
-    listing = list_images(tmp_path / "home.parquet", "office-home")
+    listing = list_and_split(tmp_path / "home.parquet", "office-home")
     found = Counter((entry.label, (listing.root / entry.path).read_bytes()) for entry in listing.entries)
     assert found == {(name, bytes([n, label])): 2 for label, name in enumerate(["TV", "Table"]) for n in range(2)}
 
@@ -224,26 +227,26 @@ def test_a_bad_archive_leaves_nothing_half_built(tmp_path, name):
     content, message = BAD_ARCHIVES[name]
     (tmp_path / name).write_bytes(content)
     with pytest.raises(FdgError, match=message):
-        list_images(tmp_path / name)
+        list_and_split(tmp_path / name)
     assert not list(tmp_path.rglob("*.png"))
 
 
 def test_a_zip_of_ones_own_folder(shapes, tmp_path):
     archive = tmp_path / shutil.make_archive("own", "zip", tmp_path, "shapes")
-    assert list_images(archive).entries == list_images(shapes).entries
+    assert list_and_split(archive).entries == list_and_split(shapes).entries
 
 
 def test_classes_that_do_not_match_are_reported(shapes, caplog):
     shutil.rmtree(shapes / "ink" / "ring")
-    list_images(shapes)
+    list_and_split(shapes)
     assert "ink has no images of ring" in caplog.text
     (shapes / "ink" / "bar").rename(shapes / "ink" / "Bar")
     with pytest.raises(FdgError, match="'Bar' and 'bar' differ only in spelling"):
-        list_images(shapes)
+        list_and_split(shapes)
     for number, folder in enumerate(sorted((shapes / "ink").iterdir())):
         folder.rename(folder.with_name(str(number)))
     with pytest.raises(FdgError, match="ink has no class in common"):
-        list_images(shapes)
+        list_and_split(shapes)
 
 
 CSV = "path,label,domain,split\nink/bar/000.png,bär,ink,train\nink/bar/001.png,bär,ink,val\n"
@@ -266,7 +269,7 @@ CSV_FORMS = {
 def test_a_csv_reads_the_same_however_it_is_saved(shapes, form):
     (shapes / "index.csv").write_bytes(CSV_FORMS[form].encode())
     expected = [("ink", "bär", "ink/bar/000.png", "t"), ("ink", "bär", "ink/bar/001.png", "v")]
-    assert list_images(shapes / "index.csv").entries == expected
+    assert [entry[:4] for entry in list_and_split(shapes / "index.csv").entries] == expected
 
 
 @pytest.mark.parametrize(
@@ -283,7 +286,7 @@ def test_a_csv_reads_the_same_however_it_is_saved(shapes, form):
 def test_a_wrong_csv_names_the_cause(shapes, content, message):
     (shapes / "index.csv").write_bytes(content)
     with pytest.raises(FdgError, match=message):
-        list_images(shapes / "index.csv")
+        list_and_split(shapes / "index.csv")
 
 
 def test_training_from_a_csv_with_absolute_paths(fdg, shapes, tmp_path):
@@ -309,7 +312,7 @@ def test_split_lists_read_the_same_however_they_are_saved(tmp_path, form):
     source, odd = pacs(tmp_path / "PACS"), write_lists(tmp_path / "odd", first_label=0)
     for file in odd.iterdir():
         file.write_bytes(LIST_FORMS[form](file.read_text()).encode())
-    assert list_images(source, "pacs", odd) == list_images(source, "pacs", write_lists(tmp_path / "clean"))
+    assert list_and_split(source, "pacs", odd) == list_and_split(source, "pacs", write_lists(tmp_path / "clean"))
 
 
 @pytest.mark.parametrize(
@@ -324,20 +327,20 @@ def test_wrong_split_lists_name_the_cause(tmp_path, line, message):
     file = write_lists(tmp_path / "lists") / "photo_crossval_kfold.txt"
     file.write_text(file.read_text() + line)
     with pytest.raises(FdgError, match=message):
-        list_images(pacs(tmp_path / "PACS"), "pacs", file.parent)
+        list_and_split(pacs(tmp_path / "PACS"), "pacs", file.parent)
 
 
 def test_incomplete_lists_never_fall_back_to_a_random_split(tmp_path):
     source, lists = pacs(tmp_path / "PACS"), write_lists(tmp_path / "lists")
     (lists / "sketch_crossval_kfold.txt").write_text("")
     with pytest.raises(FdgError, match="lists no images"):
-        list_images(source, "pacs", lists)
+        list_and_split(source, "pacs", lists)
     for file in lists.glob("sketch_*"):
         file.unlink()
     with pytest.raises(FdgError, match="none for sketch"):
-        list_images(source, "pacs", lists)
+        list_and_split(source, "pacs", lists)
     with pytest.raises(FdgError, match="holds no split lists"):
-        list_images(source, "pacs", source)
+        list_and_split(source, "pacs", source)
 
 
 @pytest.mark.parametrize("parts", [("train", "extra"), ("full", "val")])
@@ -346,14 +349,14 @@ def test_an_unknown_split_folder_never_becomes_a_class(tmp_path, parts, pattern)
     for part in parts:
         make_dataset(tmp_path / "own", count=1, pattern=pattern % part)
     with pytest.raises(FdgError, match="Say which is meant"):
-        list_images(tmp_path / "own")
+        list_and_split(tmp_path / "own")
 
 
 def test_a_third_list_holds_test_images(tmp_path):
     source = make_dataset(tmp_path / "own", ["lab"], ["bar"], count=3)
     for n, part in enumerate(("train", "val", "test")):
         (source / f"lab_{part}.txt").write_text(f"lab/bar/{n:03}.png 0")
-    assert [entry.role for entry in list_images(source).entries] == ["t", "v", "x"]
+    assert [entry.role for entry in list_and_split(source).entries] == ["t", "v", "x"]
 
 
 def test_domainbeds_split():

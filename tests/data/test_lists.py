@@ -7,9 +7,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from fdgcli import FdgError
-from fdgcli.data.sources.listing import list_images
 
-from .listed import paths_of, reading, touch, zipped
+from .listed import list_and_split, paths_of, reading, touch, zipped
 
 NUMBERS = {"train": "01", "val": "2", "test": "3"}
 LISTED = ("lab ward", "cat dog", [8, 4, 4])
@@ -65,7 +64,7 @@ def test_a_test_list_that_repeats_the_others_yields_to_them(source, test, counts
 
 def test_a_test_list_that_holds_the_training_images_never_validates(source):
     with pytest.raises(FdgError, match="in two of the split lists"):
-        list_images(write_lists(source, "{d}_{r}.txt", numbers={"train": "01", "test": "0123"}))
+        list_and_split(write_lists(source, "{d}_{r}.txt", numbers={"train": "01", "test": "0123"}))
 
 
 @pytest.mark.parametrize("pattern", ["{d}/{c}{n}.jpg", "{d}/images/{c}{n}.jpg"])
@@ -82,12 +81,12 @@ def test_a_missing_image_never_passes_for_its_namesake_in_another_domain(source,
 
 def test_other_lists_are_named_and_not_used(source, caplog):
     write_lists(source, "{r}.txt", "songs/{c}{n}.mp3 {label}")
-    assert "random" in list_images(source).split and "Passed over what may be split lists" in caplog.text
+    assert "random" in list_and_split(source).split and "Passed over what may be split lists" in caplog.text
     for role in NUMBERS:
         (source / f"{role}.txt").unlink()
     write_lists(write_lists(source, "fold1/{d}_{r}.txt"), "fold2/{d}_{r}.txt", numbers={"train": "0", "val": "123"})
     with pytest.raises(FdgError, match="fold2 hold different split lists"):
-        list_images(source)
+        list_and_split(source)
     assert reading(source, None, source / "fold2")[2] == [4, 12, 0]
 
 
@@ -105,4 +104,4 @@ def test_any_list_gives_each_image_its_role(tmp_path, names, prefix, label, newl
     for role in ("train", "val"):
         lines = [prefix + path.replace("é", "e\u0301") + label for path in roles if roles[path] == role[0]]
         (source / f"lab_{role}.txt").write_bytes(newline.join(lines).encode())
-    assert {entry.path: entry.role for entry in list_images(source).entries} == roles
+    assert {entry.path: entry.role for entry in list_and_split(source).entries} == roles

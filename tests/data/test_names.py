@@ -5,17 +5,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fdgcli import FdgError
-from fdgcli.data.sources.listing import list_images
 from fdgcli.spec.names import match_domains, match_names
 
-from .listed import paths_of, touch
+from .listed import list_and_split, paths_of, touch
 
 APART = [("-10", "10"), ("t_-5", "t_5"), ("1_12", "11_2"), ("1-2", "12"), ("B-", "B"), ("1.5", "15")]
 
 
 @pytest.mark.parametrize("pair", APART)
 def test_signs_and_gaps_between_numbers_tell_names_apart(tmp_path, pair):
-    assert list_images(touch(tmp_path / "own", paths_of("{d}/{c}/{n}.jpg", pair, pair))).domains == tuple(sorted(pair))
+    assert list_and_split(touch(tmp_path / "own", paths_of("{d}/{c}/{n}.jpg", pair, pair))).domains == tuple(
+        sorted(pair)
+    )
     for name, other in (pair, pair[::-1]):
         assert match_domains("own", [name], pair) == (name,)
         with pytest.raises(FdgError, match="Unknown domain"):

@@ -14,11 +14,10 @@ from PIL import Image
 
 from fdgcli import FdgError, augment_dataset
 from fdgcli.data.sources.hints import Hints
-from fdgcli.data.sources.listing import list_images
 from fdgcli.evaluate.image_files import ImageFiles
 
 from ..support import make_dataset
-from .listed import paths_of, reading, touch, zipped
+from .listed import list_and_split, paths_of, reading, touch, zipped
 from .test_tables import table_of, write
 
 ROLES = ("train", "valid", "test")
@@ -36,7 +35,7 @@ def hinted(source, layout=None, columns=None):
 
 def refusal(source):
     with pytest.raises(FdgError) as caught:
-        list_images(source)
+        list_and_split(source)
     return str(caught.value)
 
 
@@ -118,7 +117,7 @@ def draw(root, paths, is_mask):
 )
 def test_masks_that_their_names_leave_open_are_known_by_their_pixels(tmp_path, masks):
     source = draw(tmp_path / "own", paths_of("{c}/{n}.bmp") + paths_of(masks), lambda path: path.endswith(".png"))
-    assert sorted(entry.path for entry in list_images(source).entries) == paths_of("{c}/{n}.bmp")
+    assert sorted(entry.path for entry in list_and_split(source).entries) == paths_of("{c}/{n}.bmp")
 
 
 @pytest.mark.parametrize("are_drawings", [False, True])
@@ -241,20 +240,11 @@ def test_a_patient_stays_on_one_side(tmp_path, pattern, columns):
     source = touch(tmp_path / "own", groups)
     if columns:
         write(source / "a.csv", [{"path": path, "label": classes[n]} | columns(n) for n, path in enumerate(groups)])
-    listing = list_images(source)
+    listing = list_and_split(source)
     train, validation = sides(listing, groups.get)
     assert not train & validation and 3 <= len(validation) <= 7 and listing.split.endswith("90/10 of whole groups")
-    train, validation = sides(list_images(source, hints=Hints.parse(columns="group=")), groups.get)
+    train, validation = sides(list_and_split(source, hints=Hints.parse(columns="group=")), groups.get)
     assert train & validation
-
-
-def test_a_given_split_is_kept_and_its_name_counts_the_patients_on_both_sides(tmp_path):
-    file = table(
-        tmp_path, lambda n, p, c: {"path": p, "label": c, "patient": n // 3, "split": "val" if n > 7 else "train"}
-    )
-    listing = list_images(file)
-    assert [entry.role for entry in listing.entries].count("v") == 4
-    assert listing.split.endswith("with 1 patients, lesions or slides on both sides")
 
 
 def test_too_few_patients_are_refused_and_ids_may_lie_in_a_table_of_their_own(tmp_path):
@@ -295,7 +285,7 @@ def exports():
 @pytest.mark.parametrize(("tool", "files"), [*exports()], ids=lambda value: value if isinstance(value, str) else "")
 def test_the_exports_of_labelling_tools(tmp_path, tool, files):
     (tmp_path / "own.zip").write_bytes(zipped(files))
-    found = {entry.path: (entry.domain, entry.label) for entry in list_images(tmp_path / "own.zip").entries}
+    found = {entry.path: (entry.domain, entry.label) for entry in list_and_split(tmp_path / "own.zip").entries}
     assert found == {f"data/{n} a.jpg": ("own", ("cat", "dog")[n % 2]) for n in range(6)}
 
 
@@ -367,7 +357,7 @@ def test_an_archive_that_changed_is_unpacked_again_though_it_kept_its_size_and_d
     for classes in ("ab", "cd"):
         (tmp_path / "own.zip").write_bytes(zipped(paths_of("{c}/{n}.jpg", classes=classes)))
         os.utime(tmp_path / "own.zip", (1e9, 1e9))
-        assert list_images(tmp_path / "own.zip").classes == tuple(classes)
+        assert list_and_split(tmp_path / "own.zip").classes == tuple(classes)
 
 
 @pytest.mark.parametrize(

@@ -167,7 +167,7 @@ def test_any_table_gives_back_what_was_written(tmp_path, cells, order, ending, d
     file = touch(tmp_path / "own", [row["path"] for row in rows]) / f"table.{ending}"
     ordered = [{key: row[key] for key in order} for row in rows]
     file.write_bytes(table_of(ordered, ending, delimiter=delimiter, quoting=quoting))
-    assert Source(file).read().entries == [(row["domain"], row["label"], row["path"], "") for row in rows]
+    assert Source(file).read().entries == [(row["domain"], row["label"], row["path"], "", "") for row in rows]
 
 
 @pytest.mark.parametrize("encoded", [True, False])

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from ...errors import FdgError, first_few
 from ...spec import catalog
@@ -58,24 +58,14 @@ def require_matching_names(entries: Sequence[Entry], *, are_chosen: bool = False
         log.warning("%s.", first_few(lacking, 3))
 
 
-def warn_of_odd_split(train: Iterable[str], validation: Iterable[str], share: float | None, where: str = "") -> None:
-    """Takes the class of each training and validation image. `share` is the part that is said to validate."""
-    trained, validated = Counter(train), Counter(validation)
-    for role, missing in (("training", validated.keys() - trained), ("validation", trained.keys() - validated)):
-        if missing:
-            log.warning("There is no %s image of %s%s.", role, first_few(sorted(missing)), where)
-    found = validated.total() / max(1, trained.total() + validated.total())
-    if share and not share / 2 <= found <= share * 2:
-        log.warning("%.0f%% of the images%s validate, not %.0f%%: there are so few.", 100 * found, where, 100 * share)
-    elif found > 0.5:
-        log.warning("More images%s validate (%d) than train (%d).", where, validated.total(), trained.total())
-
-
 def compare_with_published(dataset: catalog.Dataset, entries: Sequence[Entry]) -> None:
     counts, classes = Counter(entry.domain for entry in entries), len({entry.label for entry in entries})
     sizes = {name: domain.images for name, domain in dataset.domains.items() if counts[name] != domain.images}
     differences = [f"{name} has {counts[name]:,} images, not {size:,}" for name, size in sizes.items()]
     differences += [f"there are {classes} classes, not {dataset.class_count}"] * (classes != dataset.class_count)
+    differences += ["it lacks the official split lists, which --splits DIR takes"] * bool(
+        dataset.lists and not any(entry.role for entry in entries)
+    )
     if differences:
         log.warning("This copy differs from the published %s: %s.", dataset.title, "; ".join(differences))
 

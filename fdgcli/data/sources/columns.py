@@ -21,7 +21,8 @@ _NAMES = {
 }
 SITE = re.compile("(site|hospital|clinic|cent(er|re)|institution|lab|laboratory|domain)(id|name)?")
 MAYBE_SITE = re.compile(rf"{SITE.pattern}|(source|dataset|scanner|camera|device|location|region|country)(id|name)?")
-GROUP = re.compile("(patient|slide|lesion|subject|case|participant|study|wsi|video|group)(u?id|no|number|name|code)?")
+_SUBJECTS = "patient|slide|lesion|subject|case|participant|study|wsi|video|clip|recording|sequence|seq|burst|group"
+GROUP = re.compile(f"({_SUBJECTS})(u?id|no|number|name|code)?")
 _NOT_LABELS = re.compile(
     r"(patient)?(age|sex|gender)(approx)?|.*(width|height|size|date|time|format|caption|licen[cs]e|url)|text|notes?"
     r"|comments?|description|prompt|author|photographer|annotator|(annotation)?id|(created|updated)at|agreement|fold"

@@ -10,10 +10,10 @@ from ...errors import FdgError, first_few, unknown
 from ..manifest import TEST, TRAIN
 from . import columns, exports
 from .columns import column_for, flags, has_categories, key_of
-from .entries import Entry, Found, folder_of, warn_left_out
+from .entries import Entry, Found, coarsest, folder_of, warn_left_out
 from .folders import SILENT, Meaning
 from .table_files import Table
-from .vocabulary import GROUP_IN_FILE_NAME, NO_LABEL, ROLE_NAMES, role_in
+from .vocabulary import NO_LABEL, ROLE_NAMES, role_in
 
 log = logging.getLogger(__name__)
 
@@ -93,7 +93,7 @@ class Facts:
 
     def found(self, root: Path, name: str, paths: Sequence[str], meanings: Mapping[str, Meaning]) -> Found:
         """A table beats the `meanings` of folders. `name` is the domain where neither gives one."""
-        said = {path: meanings.get(folder_of(path), SILENT) for path in paths}
+        said = [meanings.get(folder_of(path), SILENT) for path in paths]
         if joined := _lists_of_others(set(self.labels.values())):
             raise FdgError(
                 f"Some images of {self.tables[0].file} have several labels, such as {first_few(joined, 3)}, and fdg "
@@ -101,12 +101,12 @@ class Facts:
             )
         ids = self._ids()
         if not self.domains and "domain" not in self.given:
-            by_folder = [meaning.domain for meaning in said.values()]
+            by_folder = [meaning.domain for meaning in said]
             if any(columns.go_together(by_folder, (cells.get(path, "") for path in paths)) for cells in ids):
-                said = {path: meaning._replace(domain="") for path, meaning in said.items()}
+                said, by_folder = [meaning._replace(domain="") for meaning in said], []
             elif len(set(by_folder)) > 1 and "" in by_folder:
                 raise FdgError(f"{paths[by_folder.index('')]} lies in no domain's folder. Add a domain column.")
-            if len({meaning.domain for meaning in said.values()}) < 2:
+            if len(set(by_folder)) < 2:
                 self._choose_domain(paths)
         for kind in (kind for kind, column in self.given.items() if column and kind not in self.used):
             headers = "".join(f" {table.describe()}" for table in self.tables[:3])
@@ -114,17 +114,14 @@ class Facts:
         if self.used:
             used = ", ".join(f"{kind} from '{column}'" for kind, column in self.used.items())
             log.info("Reading %s: %s.", first_few([table.file.name for table in self.tables], 3), used)
-        if "group" not in self.given:
-            ids.append({path: meaning.group for path, meaning in said.items() if meaning.group})
-            matches = ((path, GROUP_IN_FILE_NAME.match(path, path.rfind("/") + 1)) for path in paths)
-            ids.append({path: found[1] or found[2] for path, found in matches if found})
-        # A patient has lesions and slides, so the id that joins the most images beats the others.
-        ids = sorted(filter(None, ids), key=lambda cells: len(cells) / len(set(cells.values())))
-        entries = []
-        for path, (domain, label, role, _) in said.items():
-            domain, label = self.domains.get(path, domain or name), self.labels.get(path, label)
-            entries.append(Entry(domain, label, path, self.roles.get(path, role)))
-        return Found(root, entries, groups={path: group for cells in ids for path, group in cells.items()})
+        in_folders = {path: meaning.group for path, meaning in zip(paths, said, strict=True) if meaning.group}
+        groups = coarsest(ids if "group" in self.given else [*ids, in_folders])
+        domains, labels, roles = self.domains.get, self.labels.get, self.roles.get
+        entries = [
+            Entry(domains(path, domain or name), labels(path, label), path, roles(path, role), groups.get(path, ""))
+            for path, (domain, label, role, _) in zip(paths, said, strict=True)
+        ]
+        return Found(root, entries)
 
     def _ids(self) -> list[ByPath]:
         few, ids = max(3, len(set(self.labels.values()))), {}

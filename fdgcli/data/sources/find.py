@@ -61,7 +61,7 @@ class Source:
     def _table(self, file: Path) -> Found:
         if self.known:
             raise FdgError(f"A table is a dataset of your own, not a copy of {self.known}. Run: fdg augment {file}")
-        facts, table = Facts(self.hints.columns), any_table(file, self.hints.columns)
+        facts, table = Facts(self.hints.given), any_table(file, self.hints.given)
         if not (column := column_for("path", table, facts.given)):
             raise FdgError(f"{table.describe()} It needs a header row with a column of paths, or --columns path=NAME.")
         index = PathIndex(lambda: image_files(file.parent))
@@ -103,7 +103,7 @@ class Source:
         wrappers = [] if self.hints.layout else posixpath.commonprefix([names[:-2] for names in folders])
         root, images = self._home.joinpath(*wrappers), [path.split("/", len(wrappers))[-1] for path in images]
         name = [bare_name(self.path), *(name for name in wrappers if not is_container(name) and not role_of(name))][-1]
-        given, has_classes = self.hints.columns, CLASS in self.hints.layout
+        given, has_classes = self.hints.given, CLASS in self.hints.layout
         facts = Facts({"label": "", **given} if has_classes else given)
         beside = files_in(self.path) if self.path.is_dir() and self.path != self._home else []
         files = [*map(self._home.joinpath, others), *beside] if given or not has_classes else []
@@ -170,7 +170,7 @@ class Source:
             return None
         from .parquet import extract_images  # pyarrow is slow to import.
 
-        return extract_images(files, self._home, bare_name(self.path), self.known, self.hints.columns)
+        return extract_images(files, self._home, bare_name(self.path), self.known, self.hints.given)
 
     def _find_lists(self, root: Path, domains: list[str]) -> tuple[Lists, list[str]]:
         places = places_around(self.lists_folder) if self.lists_folder else places_around(root, self._home, self.path)

@@ -103,11 +103,12 @@ def _levels(places: Sequence[Place], known: Collection[str]) -> tuple[str, ...]:
     depths = range(max(map(len, rows)))
     names = [[folder[-1] for folder in {row[: at + 1] for row in rows if len(row) > at}] for at in depths]
     counts = [Counter(map(class_key, level)) for level in names]
-    matches, at = max((len(counts[at].keys() & known), at) for at in depths)
-    if matches:
-        return (*[DOMAIN, *[NOTHING] * at][:at], CLASS)
-    recurs = [_mostly(level[key] > 1 for key in level.elements()) for level in counts]
     free = [at for at in depths if not _mostly(map(GROUP_NAME.match, names[at]))]
+    matches, level = max((len(counts[at].keys() & known), at) for at in depths)
+    if matches:
+        chosen = {at: GROUP for at in depths if at not in free or (at > level and _are_ids(set(names[at])))}
+        return tuple(({0: DOMAIN} | chosen | {level: CLASS}).get(at, NOTHING) for at in depths)
+    recurs = [_mostly(level[key] > 1 for key in level.elements()) for level in counts]
     if len(free) < 2:  # Folders of patients that recur, or that hold the classes, may be classes or domains.
         return (CLASS, GROUP) if free == [0] and not any(recurs[1:2]) else ()
     chosen, (first, second, *deeper) = {free[0]: DOMAIN, free[1]: CLASS}, free

@@ -18,6 +18,15 @@ class Hints:
     layout: tuple[str, ...] = ()
     columns: Mapping[str, str] = field(default_factory=dict)  # An empty name says that there is no such column.
 
+    @property
+    def is_per_domain(self) -> bool:
+        """Whether each domain numbers its own subjects. That names no column."""
+        return self.columns.get("group") == "per-domain"
+
+    @property
+    def given(self) -> dict[str, str]:
+        return {kind: name for kind, name in self.columns.items() if kind != "group" or not self.is_per_domain}
+
     @classmethod
     def parse(cls, layout: str | None = None, columns: Columns | None = None) -> Self:
         levels = tuple(level.strip().lower() for level in layout.strip("/").split("/")) if layout else ()

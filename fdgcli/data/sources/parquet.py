@@ -64,7 +64,7 @@ def extract_images(
         facts.choose_label()
     domains = [_domain_in(stem) for stem in tables]
     meanings = {str(at): Meaning(domain or name) for at, domain in enumerate(domains) if len(set(domains)) > 1}
-    _, rows, _, groups = facts.found(home, name, list(facts.labels), meanings)
+    rows = facts.found(home, name, list(facts.labels), meanings).entries
     labels, parents = [row.label for row in rows], [paths[row.path].parent.name for row in rows]
     if (known or are_numbers(set(labels))) and all(parents) and go_together(labels, parents):
         labels = parents
@@ -78,7 +78,7 @@ def extract_images(
         taken.add(stored.setdefault(entry.path, str(place)).lower())  # Some disks ignore case.
         # DomainNet's files are named after the official lists that they hold, of which `test` validates.
         role = VALIDATION if (known, entry.role) == ("domainnet", TEST) else entry.role
-        entries.append(Entry(domain, label, str(place), role))
+        entries.append(Entry(domain, label, str(place), role, entry.group))
 
     def write(out: Path) -> None:
         for at, file in enumerate(files):
@@ -90,8 +90,7 @@ def extract_images(
                     (out / path).write_bytes(image)
 
     split = "the official lists" if known == "domainnet" else "the parquet files' own"
-    groups = {stored[row]: groups[row] for row in groups.keys() & stored}
-    return Found(in_cache(files, stored, write), entries, split, groups)
+    return Found(in_cache(files, stored, write), entries, split)
 
 
 def _domain_in(name: str) -> str:

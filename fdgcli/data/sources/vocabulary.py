@@ -14,12 +14,12 @@ _RARER_ROLE_NAMES = {"dev": VALIDATION, "eval": VALIDATION, "id val": VALIDATION
 CONTAINERS = frozenset(("images", "image", "imgs", "img", "jpegimages", "data", "dataset"))
 
 WHOLE_NUMBER = re.compile(r"(-?\d+)(\.0+)?")
-GROUP_NAME = re.compile(r"(?i)(patient|lesion|slide|subject|participant).*\d|(case|study|pat|sub|wsi)[ _-]?\d")
+GROUP_NAME = re.compile(
+    r"(?i)(patient|lesion|slide|subject|participant).*\d|(case|study|pat|sub|wsi|video|clip)[ _-]?\d"
+)
 _SITES = "site|hospital|clinic|cent(er|re)|lab|scanner|cam|camera|location|batch|plate|session|fold"
 SITE_NAME = re.compile(rf"(?i)({_SITES})([ _-]?\d+|[ _-][a-z])$")
 PART_NAME = re.compile(r"(?i)(.*[ _-])?(images?|imgs?|part|shard|chunk|fold|split)[ _-]?\d+$")
-# As in patient_004_x_96.png, and in the variants that Roboflow makes of one photo.
-GROUP_IN_FILE_NAME = re.compile(r"(?i)(?:.*[ _-])?((?:patient|lesion|slide|subject)[ _-]?\d+)[ _-]|(.+)\.rf\.")
 _UNLABELLED = r"(un|no|not|to|to[ _-]?be)[ _-]?(label(s|l?ed)?|tagged|annotated|sorted|classified|categori[sz]ed)"
 NO_LABEL = re.compile(rf"(?i:_*({_UNLABELLED})([ _-]?(images|data))?_*)")
 UNLABELLED_FOLDER = re.compile(rf"(^|/)({NO_LABEL.pattern}|test/unknown)(/|$)")
