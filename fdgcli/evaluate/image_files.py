@@ -40,8 +40,8 @@ class ImageFiles:
         columns: Columns | None = None,
     ) -> None:
         hints = Hints.parse(layout, columns)
-        self._root, entries, _ = Source(source, hints, classes=known_classes).read()
-        entries = with_subjects(self._root, checks.with_one_spelling(entries), hints)
+        self.root, entries, _ = Source(source, hints, classes=known_classes).read()
+        entries = with_subjects(self.root, checks.with_one_spelling(entries), hints)
         spellings = _spellings(entries, known_classes)
         entries = sorted(entry._replace(label=spellings.get(entry.label, entry.label)) for entry in entries)
         log.info("%s All are scored, whatever their split.", checks.describe(entries))
@@ -62,7 +62,7 @@ class ImageFiles:
         return self.read_as(rows, self._size, self._padded)
 
     def read_as(self, rows: Ints, size: int, padded: bool) -> Images:
-        paths = [self._root / self.paths[row] for row in rows]
+        paths = [self.root / self.paths[row] for row in rows]
         if (size, padded) not in self._decoders:
             self._decoders[size, padded] = CpuDecoder(size, available_cores(), self._bits, padded)
         decoded = self._decoders[size, padded](paths)

@@ -23,7 +23,7 @@ def before_training(shards: Shards, split: Split, settings: Settings, methods: S
     if shards.manifest.skipped:
         yield f"{len(shards.manifest.skipped)} unreadable files were left out of the data."
     if settings.train_on_validation:
-        yield "The validation images were trained on too, so their score says nothing about new images."
+        yield "The recorded validation accuracy is on images that the run trained on."
 
 
 def after_training(validation: Predictions, classes: Sequence[str], settings: Settings) -> Iterator[str]:
