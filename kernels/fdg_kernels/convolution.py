@@ -19,6 +19,15 @@ _FEWEST_CHANNELS = 64  # Below this, the transforms cost more than the products 
 _MOST_THREADS = 8  # Each thread's share is handed over in Python, one at a time.
 
 
+def kernel_dtypes() -> set[torch.dtype]:
+    """Those in which fdg's own matrix product keeps up with torch's on this processor."""
+    has = torch.cpu.get_capabilities()
+    # AMX multiplies many times faster than the vector units that these kernels use.
+    wins = {torch.float32: has.get("avx2"), torch.bfloat16: has.get("avx512_bf16") and not has.get("amx_bf16")}
+    has_threads = torch_threads.AVAILABLE and torch.get_num_threads() <= _MOST_THREADS
+    return {dtype for dtype, is_faster in wins.items() if is_faster and has_threads}
+
+
 class WinogradConvolutions(TorchFunctionMode):
     """In this context, each `conv2d` that gains from Winograd's algorithm uses it. It follows autocast.
 
@@ -27,11 +36,7 @@ class WinogradConvolutions(TorchFunctionMode):
 
     def __init__(self) -> None:
         super().__init__()
-        has = torch.cpu.get_capabilities()
-        # AMX multiplies many times faster than the vector units that these kernels use.
-        wins = {torch.float32: has.get("avx2"), torch.bfloat16: has.get("avx512_bf16") and not has.get("amx_bf16")}
-        has_threads = torch_threads.AVAILABLE and torch.get_num_threads() <= _MOST_THREADS
-        self.dtypes = {dtype for dtype, is_faster in wins.items() if is_faster and has_threads}
+        self.dtypes = kernel_dtypes()
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .convolution import WinogradConvolutions
+from .convolution import WinogradConvolutions, kernel_dtypes
+from .cpu import attention
 from .pooled_convolution import ColourBlock, FeatureBlock, pooled_convolution, relu_and_pool_with_torch
 
 _MOST_TOKENS = 300  # Plain attention keeps a weight for each pair of them.
@@ -49,6 +50,18 @@ class FastLayers(WinogradConvolutions):
             return FeatureBlock.apply(maps, weight, bias)
         maps = super().__torch_function__(torch.conv2d, (), (maps, weight, bias, (1, 1), (1, 1), (1, 1), 1))
         return relu_and_pool_with_torch(maps)
+
+
+def self_attention(projected: Tensor) -> Tensor:
+    """For inference, from queries, keys and values (N, tokens, 3, heads, width) to (N, tokens, heads * width)."""
+    count, tokens, _, heads, width = projected.shape
+    has_kernel = projected.is_cpu and projected.dtype in kernel_dtypes() and width % attention.PANEL == 0
+    if not has_kernel or torch.compiler.is_exporting():
+        return functional.scaled_dot_product_attention(*projected.permute(2, 0, 3, 1, 4)).transpose(1, 2).flatten(2)
+    out = projected.new_empty(count, tokens, heads, width)
+    stored = torch.uint16 if projected.dtype == torch.bfloat16 else projected.dtype  # NumPy has no bfloat16.
+    attention.attend(projected.detach().contiguous().view(stored).numpy(), out.view(stored).numpy())
+    return out.flatten(2)
 
 
 def _is_float32_inference(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> bool:

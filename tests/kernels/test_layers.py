@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional
 
-from fdg_kernels.layers import FastLayers
+from fdg_kernels.layers import FastLayers, self_attention
 
 
 def always_fast():
@@ -63,3 +63,20 @@ def test_attention_and_its_gradients_match_float64(options, is_plain):
     expected.backward(gradient.double())
     assert ("ScaledDotProduct" not in found.grad_fn.name()) == is_plain
     assert relative_error(found, expected) < 0.02 and relative_error(given.grad, exact.grad) < 0.02
+
+
+@given(st.integers(1, 140), st.sampled_from([16, 32, 96]), st.sampled_from([0.1, 1, 30]), st.booleans())
+def test_self_attention_matches_float64_for_any_count_of_tokens_and_any_scores(tokens, width, scale, is_rough):
+    torch.manual_seed(tokens)
+    projected = (scale * torch.randn(2, tokens, 3, 3, width)).to(torch.bfloat16 if is_rough else torch.float32)
+    queries, keys, values = projected.double().permute(2, 0, 3, 1, 4)
+    expected = ((queries @ keys.mT / width**0.5).softmax(dim=3) @ values).transpose(1, 2).flatten(2)
+    assert relative_error(self_attention(projected), expected) < (0.01 if is_rough else 2e-6 * max(1, scale**2))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_an_image_that_is_no_number_spoils_only_its_own_attention(dtype):
+    projected = torch.randn(2, 37, 3, 1, 32).to(dtype)
+    projected[0] = torch.nan
+    assert self_attention(projected).isnan().all(dim=(1, 2)).tolist() == [True, False]
+    assert torch.equal(self_attention(projected)[1:], self_attention(projected[1:]))

@@ -13,25 +13,46 @@ def matmul(left: Floats, right: Floats, out: Floats, rows: int, depth: int, shif
     It works in whole blocks of 4 rows and 32 columns, which must exist. `left` and `right` may hold pairs of
     bfloat16 along the depth.
     """
+    tall_rows = (rows + ROW_BLOCK - 1) // 8 * 8 if WIDE else 0
     for first in range(0, right.shape[1], LANES + SECOND):
-        second = first + SECOND
-        for row in range(0, rows, ROW_BLOCK):
-            a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = splat(0.0)
-            for k in range(depth):
-                x0, x1 = load(right, (k, first)), load(right, (k, second))
-                a, b, c, d = left[row, k], left[row + 1, k], left[row + 2, k], left[row + 3, k]
-                a0, a1 = multiply_add(a0, x0, a), multiply_add(a1, x1, a)
-                b0, b1 = multiply_add(b0, x0, b), multiply_add(b1, x1, b)
-                c0, c1 = multiply_add(c0, x0, c), multiply_add(c1, x1, c)
-                d0, d1 = multiply_add(d0, x0, d), multiply_add(d1, x1, d)
-            _store_row(out, row, shift + first, a0, a1)
-            _store_row(out, row + 1, shift + first, b0, b1)
-            _store_row(out, row + 2, shift + first, c0, c1)
-            _store_row(out, row + 3, shift + first, d0, d1)
+        for row in range(0, tall_rows, 8):
+            _eight_rows(left, right, out, row, first, depth, shift)
+        for row in range(tall_rows, rows, ROW_BLOCK):
+            _four_rows(left, right, out, row, first, depth, shift)
 
 
 @inline
-def _store_row(out: Floats, row: int, column: int, first: Vector, second: Vector) -> None:
-    store(out, (row, column), first)
+def _four_rows(left: Floats, right: Floats, out: Floats, row: int, first: int, depth: int, shift: int) -> None:
+    a = b = c = d = (splat(0.0), splat(0.0))
+    for k in range(depth):
+        x = load(right, (k, first)), load(right, (k, first + SECOND))
+        a, b = _add(a, x, left[row, k]), _add(b, x, left[row + 1, k])
+        c, d = _add(c, x, left[row + 2, k]), _add(d, x, left[row + 3, k])
+    for offset, sums in enumerate((a, b, c, d)):
+        _store_row(out, row + offset, shift + first, sums)
+
+
+@inline
+def _eight_rows(left: Floats, right: Floats, out: Floats, row: int, first: int, depth: int, shift: int) -> None:
+    """A product of bfloat16 takes so long that eight sums alone would leave the multipliers idle."""
+    a = b = c = d = e = f = g = h = (splat(0.0), splat(0.0))
+    for k in range(depth):
+        x = load(right, (k, first)), load(right, (k, first + SECOND))
+        a, b = _add(a, x, left[row, k]), _add(b, x, left[row + 1, k])
+        c, d = _add(c, x, left[row + 2, k]), _add(d, x, left[row + 3, k])
+        e, f = _add(e, x, left[row + 4, k]), _add(f, x, left[row + 5, k])
+        g, h = _add(g, x, left[row + 6, k]), _add(h, x, left[row + 7, k])
+    for offset, sums in enumerate((a, b, c, d, e, f, g, h)):
+        _store_row(out, row + offset, shift + first, sums)
+
+
+@inline
+def _add(sums: tuple[Vector, Vector], vectors: tuple[Vector, Vector], factor: float) -> tuple[Vector, Vector]:
+    return multiply_add(sums[0], vectors[0], factor), multiply_add(sums[1], vectors[1], factor)
+
+
+@inline
+def _store_row(out: Floats, row: int, column: int, sums: tuple[Vector, Vector]) -> None:
+    store(out, (row, column), sums[0])
     if WIDE:
-        store(out, (row, column + SECOND), second)
+        store(out, (row, column + SECOND), sums[1])

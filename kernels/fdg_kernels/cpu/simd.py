@@ -123,11 +123,22 @@ def _sum_lanes(builder: Any, vector: Any) -> Any:
     return _call(builder, "llvm.vector.reduce.fadd.v16f32", ir.FloatType(), ir.FloatType()(0), vector)
 
 
+def _max_lanes(builder: Any, vector: Any) -> Any:
+    return _call(builder, "llvm.vector.reduce.fmax.v16f32", ir.FloatType(), vector)
+
+
+def _as_exponent(builder: Any, whole: Any) -> Any:
+    biased = builder.add(builder.fptosi(whole, _INTS), _INTS([127] * LANES))
+    return builder.bitcast(builder.shl(biased, _INTS([23] * LANES)), _FLOATS)
+
+
 splat = _unary(lambda _, vector: vector)
 absolute = _unary(_llvm("fabs"))
 floor = _unary(_llvm("floor"))
 sqrt = _unary(_llvm("sqrt"))
 sum_lanes = _unary(_sum_lanes, returns=types.float32)
+max_lanes = _unary(_max_lanes, returns=types.float32)
+_power_of_two = _unary(_as_exponent)
 minimum = _binary(lambda builder, a, b: _select_if_less(builder, a, b, a, b))
 maximum = _binary(lambda builder, a, b: _select_if_less(builder, b, a, a, b))
 if_less = _intrinsic(lambda _, a, b, then, otherwise: _lanewise(_select_if_less, a, b, then, otherwise))
@@ -240,3 +251,16 @@ def transpose(_: Any, tile: Any) -> Any:
 @inline
 def clamp(vector: Vector, highest: float) -> Vector:
     return minimum(maximum(vector, 0.0), highest)
+
+
+@inline
+def exp2(vector: Vector, is_rough: bool) -> Vector:
+    """Of numbers up to 0, to the precision of float32, or `is_rough` to that of bfloat16.
+
+    It stops at 2 ** -64, since the processor is slow on products that underflow.
+    """
+    clamped = if_less(vector, -64.0, -64.0, vector)  # A NaN stays one.
+    whole = floor(clamped + 0.5)
+    x = (clamped - whole) * math.log(2)
+    rest = splat(1 / 6) if is_rough else 1 / 6 + x * (1 / 24 + x * (1 / 120 + x * (1 / 720)))
+    return (1 + x * (1 + x * (1 / 2 + x * rest))) * _power_of_two(whole)
