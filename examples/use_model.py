@@ -1,22 +1,9 @@
-"""Classifies one image with a trained run. Usage: python use_model.py RUN IMAGE"""
+"""Classifies images with a trained run. Usage: python use_model.py RUN IMAGE..."""
 
 import sys
 
-import torch
-from PIL import Image
-from torchvision.transforms import v2
+from fdgcli import Predictor
 
-from fdgcli import load_model
-
-model = load_model(sys.argv[1])
-preprocess = v2.Compose(
-    [
-        v2.Resize((model.image_size, model.image_size)),
-        v2.ToImage(),
-        v2.ToDtype(torch.float32, scale=True),
-        v2.Normalize(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)),
-    ]
-)
-with torch.no_grad():
-    probabilities = model(preprocess(Image.open(sys.argv[2]).convert("RGB"))[None]).softmax(dim=1)[0]
-print(model.classes[probabilities.argmax()], f"{probabilities.max():.4f}")
+predictor = Predictor(sys.argv[1])  # It also takes bytes, PIL images and arrays, from any thread.
+for answer in predictor(sys.argv[2:]):
+    print(answer["error"] or f"{answer['classes'][0]} {answer['probabilities'][0]:.4f}")

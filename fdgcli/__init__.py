@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from .errors import FdgError
     from .evaluate.classify import predict_images
     from .evaluate.export import export_run
+    from .evaluate.predictor import Predictor
     from .evaluate.trained import load_model
     from .fit.api import fit_model
     from .methods.base import Batch, Method, Step, Tail, Training
@@ -27,9 +28,9 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Aloft", "Batch", "Choice", "FdgError", "Frozen", "GaussianHighPass", "HighPass", "LogUniform", "Method", "Network",
-    "Output", "ScaleSpectrum", "ShardDataset", "Step", "TableResult", "Tail", "TailInteraction", "Times", "Training",
-    "TwoStepHighPass", "Uniform", "View", "adapt_model", "augment_dataset", "evaluate_runs", "export_run", "fit_model",
-    "load_model", "predict_images", "run_table", "train_runs",
+    "Output", "Predictor", "ScaleSpectrum", "ShardDataset", "Step", "TableResult", "Tail", "TailInteraction", "Times",
+    "Training", "TwoStepHighPass", "Uniform", "View", "adapt_model", "augment_dataset", "evaluate_runs", "export_run",
+    "fit_model", "load_model", "predict_images", "run_table", "train_runs",
 ]  # fmt: skip
 
 _NAMES_BY_MODULE = {
@@ -39,6 +40,7 @@ _NAMES_BY_MODULE = {
     "errors": ("FdgError",),
     "evaluate.classify": ("predict_images",),
     "evaluate.export": ("export_run",),
+    "evaluate.predictor": ("Predictor",),
     "evaluate.trained": ("load_model",),
     "fit.api": ("fit_model",),
     "methods.base": ("Batch", "Method", "Step", "Tail", "Training"),

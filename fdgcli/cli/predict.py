@@ -2,15 +2,20 @@ import atexit
 import gc
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
-from ..runtime import PRECISIONS
+from ..runtime import INFERENCE_PRECISIONS
 from .common import EXISTING_PATH, OUTPUT_FILE, POSITIVE, accuracy_option, device_option, fdg_command, plugin_option
 
 if TYPE_CHECKING:
     from .terminal import Terminal
+
+positive_option = click.option("--positive", metavar="CLASS", help="Flag the images that may be of this class.")
+sensitivity_option = click.option(
+    "--sensitivity", type=float, metavar="PERCENT", help="How much of that class to find.  [default: 95]"
+)
 
 
 @fdg_command("predict")
@@ -20,14 +25,16 @@ if TYPE_CHECKING:
 @click.option("--output", "-o", type=OUTPUT_FILE, help="Write the CSV here, in place of printing it.")
 @click.option("--abstain", is_flag=True, help="Mark the images that are too uncertain, or far from every class.")
 @accuracy_option
+@positive_option
+@sensitivity_option
 @plugin_option
 @device_option
 @click.option(
     "--precision",
-    type=click.Choice([*PRECISIONS, "int8"]),
-    default="float32",
+    type=click.Choice(INFERENCE_PRECISIONS),
+    default="auto",
     show_default=True,
-    help="A lower one is faster. int8 is used only if it keeps the run's accuracy.",
+    help="auto is the fastest that is safe here. Close calls are redone in float32.",
 )
 def command(terminal: "Terminal", output: Path | None, **options: Any) -> Mapping[str, Any]:
     """Give the top classes of image files, or of the images in folders, as CSV.
@@ -50,13 +57,25 @@ def command(terminal: "Terminal", output: Path | None, **options: Any) -> Mappin
     rows = [["path", *(f"{name}_{rank}" for rank in ranks for name in ("class", "probability"))]]
     for answer in answers:
         pairs = zip(answer["classes"], answer["probabilities"], strict=True)
-        rows.append([answer["path"], *(cell for name, probability in pairs for cell in (name, f"{probability:.6f}"))])
+        rows.append(
+            [str(answer["path"]), *(cell for name, probability in pairs for cell in (name, f"{probability:.6f}"))]
+        )
+
+    def add_column(name: Literal["abstained", "flagged"], verb: str) -> None:
+        marks = [str(answer[name]).lower() for answer in answers]
+        for row, mark in zip(rows, [name, *marks], strict=True):
+            row.append(mark)
+        terminal.notice(f"{verb} {marks.count('true'):,} of {len(marks):,} images.")
+
     if outcome["threshold"] is not None:
-        marks = [str(answer["abstained"]).lower() for answer in answers]
-        rows = [[*row, mark] for row, mark in zip(rows, ["abstained", *marks], strict=True)]
-        terminal.notice(f"Abstained on {marks.count('true'):,} of {len(marks):,} images.")
+        add_column("abstained", "Abstained on")
     if (limit := outcome["novelty_threshold"]) is not None:
         terminal.notice(f"Of those, {sum(answer['novelty'] > limit for answer in answers):,} lie far from every class.")
+    if outcome["operating_point"]:
+        add_column("flagged", "Flagged")
+    if outcome["drift"] is not None:
+        unusual = ", ".join(image["path"] for image in outcome["most_unusual"][:3])
+        terminal.notice(f"Drift: {outcome['drift']:.2f}, where the sources have 0. The most unusual images: {unusual}.")
     if output:
         write_text(output, to_csv(rows))
         terminal.notice(f"Wrote {len(answers):,} predictions to {output}.")

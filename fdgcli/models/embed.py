@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import cached_property, partial
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -31,6 +31,8 @@ from .int8 import Int8Linear, has_int8_kernel
 from .network import Network
 
 log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
 
 # The share by which "auto" lets rounding move the test picture's features. In bfloat16 that is at most 1.5% for SigLIP,
 # DINOv2 and ResNets, and over 4% for MobileNetV3, whose depthwise convolutions average few values.
@@ -66,11 +68,10 @@ class Embedder:
         if self.precision == "int8" and not is_plain_transformer(network):
             log.warning("int8 is for plain vision transformers, and this network is none, so float32 is used.")
             self.precision = "float32"
-        self._fused = self._fuse()
         if precision == "auto" and not self.error <= _MOST_ERROR:
             log.info("%s is too coarse for %s, so float32 is used.", self.precision, network.backbone_name)
             self.precision, self.error = "float32", 0.0
-            self._fused = self._fuse()
+            del self._fused
 
     def __call__(self, images: Images | Tensor) -> Embedding:
         """Of uint8 (N, H, W, 3)."""
@@ -78,7 +79,8 @@ class Embedder:
 
     def of_inputs(self, inputs: Tensor) -> Embedding:
         """Of normalised float (N, 3, size, size)."""
-        parts = [self._read_out(self.backbone_map(batch)) for batch in inputs.split(self.batch_size)]
+        network = self._fused or self.network
+        parts = [infer(partial(read_out, network), self.backbone_map(batch)) for batch in inputs.split(self.batch_size)]
         return Embedding(*(torch.cat(column) for column in zip(*parts, strict=True)))
 
     def of_rows(self, images: StoredImages, rows: Ints) -> Embedding:
@@ -87,8 +89,8 @@ class Embedder:
         return Embedding(*(torch.cat(column) for column in zip(*parts, strict=True)))
 
     def exact(self, inputs: Tensor) -> Embedding:
-        """As `of_inputs`, in float32."""
-        return self._read_out(infer(self.network.backbone_map, inputs))
+        """As `of_inputs`, in float32. It prepares no weights, so it is also the quickest way for a few images."""
+        return infer(partial(read_out, self.network), infer(self.network.backbone_map, inputs))
 
     def backbone_map(self, inputs: Tensor) -> Tensor:
         """Of one batch. It is whole where the network has a tail."""
@@ -103,7 +105,7 @@ class Embedder:
     def batch_size(self) -> int:
         if self.device.type == "cuda":
             return math.ceil(_BATCH_ON_GPU / max(1, self.network.image_size / 224) ** 2)
-        return _BATCH_OF_TRANSFORMER if self._fused else _BATCH_ON_CPU
+        return _BATCH_OF_TRANSFORMER if type(self.network.backbone) is VisionTransformer else _BATCH_ON_CPU
 
     @cached_property
     def error(self) -> float:
@@ -114,20 +116,22 @@ class Embedder:
         exact, rounded = self.exact(inputs).features, self.of_inputs(inputs).features
         return float((rounded - exact).norm() / exact.norm().clamp(min=torch.finfo().tiny))
 
-    def _fuse(self) -> Network | None:
-        """On a GPU, autocast's kernels are as good."""
-        make_linear = _linear_on_cpu(self.precision) if self.device.type == "cpu" else None
-        if make_linear is None or not is_plain_transformer(self.network):
+    @cached_property
+    def _fused(self) -> Network | None:
+        """None on a GPU, where autocast's kernels are as good."""
+        if self.device.type != "cpu" or not is_plain_transformer(self.network):
             return None
-        return with_fused_blocks(self.network, make_linear)
+        if self.precision == "int8":  # The first block would bring as much error as all the others together.
+            return with_fused_blocks(self.network, Int8Linear, in_first_block=_packed_linear("float32"))
+        make_linear = _packed_linear(self.precision)
+        return with_fused_blocks(self.network, make_linear) if make_linear else None
 
-    @torch.no_grad()
-    def _read_out(self, backbone_map: Tensor) -> Embedding:
-        network, backbone = self.network, self.network.backbone
-        with FastLayers() if backbone_map.is_cpu else nullcontext():
-            features = network.pool(last_map := network.with_tail(backbone_map))
-            is_pooled_once = type(backbone) is VisionTransformer  # Attention pooling is worth saving.
-            return Embedding(features, backbone.head(features) if is_pooled_once else network.classify(last_map))
+
+def read_out(network: Network, backbone_map: Tensor) -> Embedding:
+    features = network.pool(last_map := network.with_tail(backbone_map))
+    if type(network.backbone) is VisionTransformer:  # Its head reads the features, and attention pooling takes time.
+        return Embedding(features, network.backbone.head(features))
+    return Embedding(features, network.classify(last_map))
 
 
 def precision_on(device: torch.device, precision: str | None) -> str:
@@ -184,15 +188,13 @@ def input_batches(
 
 
 @torch.no_grad()
-def infer(forward: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
+def infer(forward: Callable[[Tensor], Result], inputs: Tensor) -> Result:
     with FastLayers() if inputs.is_cpu else nullcontext():
         return forward(inputs)
 
 
-def _linear_on_cpu(precision: str) -> MakeLinear | None:
+def _packed_linear(precision: str) -> MakeLinear | None:
     """None where oneDNN has no kernel for it on this processor."""
-    if precision == "int8":
-        return Int8Linear
     if not torch.backends.mkldnn.is_available() or torch.cpu.get_capabilities()["architecture"] != "x86_64":
         return None
     if precision == "float32" or (precision == "bfloat16" and torch.ops.mkldnn._is_mkldnn_bf16_supported()):

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Protocol
 
 import torch
+from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
 from fdg_kernels.definitions import IMAGENET_MEAN, IMAGENET_STD
@@ -178,9 +179,12 @@ class Network(nn.Module):
     @torch.no_grad()
     def _probe(self) -> None:
         """One blank image shows whether the backbone takes this size, and how wide its features are."""
+        # timm's plain transformer also takes a batch of none, which saves a sixth of a short call of `predict`.
+        count = 0 if type(self.backbone) is VisionTransformer and not self.backbone.dynamic_img_size else 1
         try:
-            last_map = self.backbone.eval().forward_features(torch.zeros(1, 3, self.image_size, self.image_size))
-            self._map_shape, self.width = tuple(last_map.shape), self.pool(last_map).shape[1]
+            last_map = self.backbone.eval().forward_features(torch.zeros(count, 3, self.image_size, self.image_size))
+            self._map_shape = (1, *last_map.shape[1:])
+            self.width = self.pool(last_map).shape[1]
         except (RuntimeError, AssertionError, AttributeError) as error:
             raise FdgError(
                 f"{self.backbone_name} gives no feature map at {self.image_size} pixels ({error}). "

@@ -13,6 +13,7 @@ from fdg_kernels.definitions import Floats, Images, Ints
 
 from ..data.splits import relabel
 from ..runtime.hardware import Hardware
+from .close_calls import embed_with_exact_decisions
 from .embed import BATCH_SIZE, Embedder, infer, input_batches, row_batches, to_inputs
 from .network import Network
 
@@ -117,10 +118,12 @@ def predict(
     """With `hardware`, the ranks share the batches.
 
     By default it is float32, whatever training used, so that a recorded score does not depend on a machine.
+    A lower `precision` gives the same top classes, and slightly other probabilities.
     """
     embedder = Embedder(network, precision)
     batches = row_batches(rows)[hardware.rank :: hardware.ranks] if hardware else row_batches(rows)
-    on_device = [embedder.of_inputs(alter(inputs)).logits for inputs in input_batches(network, images, batches, kept)]
+    inputs = map(alter, input_batches(network, images, batches, kept))
+    on_device = [embed_with_exact_decisions(embedder, batch)[0].logits for batch in inputs]
     parts = [logits.cpu().numpy() for logits in on_device]
     if hardware:
         shares = hardware.gather(parts)

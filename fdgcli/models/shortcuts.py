@@ -1,6 +1,5 @@
 """Faster forms of a frozen network, and the test that one must pass before it stands in for the exact one."""
 
-import copy
 from dataclasses import dataclass
 
 import torch
@@ -8,37 +7,15 @@ from torch import Tensor
 
 from fdg_kernels.definitions import Ints
 
-from .int8 import Int8Linear
-from .lean_blocks import LeanBlocks, reads_class_token_alone
 from .network import Network
 
-INT8, INT8_MERGED = "int8", "int8 with merged tokens"
-SHORTCUTS = (INT8_MERGED, INT8)  # the fastest first
+INT8 = "int8"
 MOST_POINTS_LOST = 0.5
 BATCH_SIZE = 8  # An int8 layer passes over its tokens several times, so these should stay in the cache.
 
 
-def for_inference(network: Network, shortcut: str | None = None) -> Network:
-    """A form of the network that gives its logits and its pooled features with less work, and has no feature maps.
-
-    With no `shortcut` they are exact, but for float32's rounding, and any network will do. One of `SHORTCUTS`
-    needs a network that `reads_class_token_alone`. The result shares the weights, so it follows a refitted head.
-    """
-    if shortcut is None and not reads_class_token_alone(network):
-        return network
-    lean = copy.deepcopy(network, {id(parameter): parameter for parameter in network.parameters()})
-    blocks = list(lean.backbone.blocks)
-    for number, block in enumerate(blocks if shortcut else ()):
-        block.attn.qkv, block.attn.proj = _int8(block.attn.qkv), _int8(block.attn.proj)
-        if number > 0:  # The first block's MLP would bring as much error as all the other layers together.
-            block.mlp.fc1, block.mlp.fc2 = _int8(block.mlp.fc1), _int8(block.mlp.fc2, one_sided=True)
-    lean.backbone.blocks = LeanBlocks(blocks, network.layout.prefix_tokens, merges=shortcut == INT8_MERGED)
-    return lean.eval()
-
-
-def _int8(layer: torch.nn.Linear, one_sided: bool = False) -> Int8Linear:
-    bias = layer.weight.new_zeros(len(layer.weight)) if layer.bias is None else layer.bias
-    return Int8Linear(layer.weight, bias, one_sided=one_sided)
+def for_inference(network: Network) -> Network:
+    return network
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import glob
 import itertools
 import json
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
@@ -188,7 +189,8 @@ def _kind(has_tail: bool, precision: str | None, device: torch.device) -> str:
 
 
 def _label(settings: Settings, view: str, draw: int, kind: str) -> str:
-    return f"{settings.backbone}-{settings.image_size}-{_view_label(view, draw)}-{kind}"
+    backbone = re.sub(r"[^\w.-]", "_", settings.backbone)  # A name on the Hub has a colon and a slash.
+    return f"{backbone}-{settings.image_size}-{_view_label(view, draw)}-{kind}"
 
 
 def _view_label(view: str, draw: int) -> str:

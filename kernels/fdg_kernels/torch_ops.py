@@ -93,7 +93,7 @@ def network_inputs(images: Tensor, distortions: Distortions, out: Tensor) -> Non
     _, height, width, _ = images.shape
     device, size = images.device, out.shape[1]
     tops, lefts, heights, widths = upload(distortions.boxes.T.astype(np.float32), device)[..., None, None, None]
-    down, across = _resizing(tops, heights, height, size), _resizing(lefts, widths, width, size)
+    down, across = resizing(tops, heights, height, size), resizing(lefts, widths, width, size)
     across = torch.where(upload(distortions.flips > 0, device)[:, None, None, None], across.flip(2), across)
     with without_autocast(images):
         planes = (down @ _planes(images) @ across.mT).expand(-1, 3, -1, -1)
@@ -105,7 +105,7 @@ def network_inputs(images: Tensor, distortions: Distortions, out: Tensor) -> Non
     torch.addcmul(-mean / std, planes, 1 / (255 * std), out=out.permute(0, 3, 1, 2))
 
 
-def _resizing(starts: Tensor, lengths: Tensor, source_size: int, size: int) -> Tensor:
+def resizing(starts: Tensor, lengths: Tensor, source_size: int, size: int) -> Tensor:
     """(N, 1, size, source_size) matrices that crop, and resize with an antialiased bilinear filter."""
     sources = torch.arange(source_size, device=starts.device) + 0.5 - starts
     centres = (torch.arange(size, device=starts.device)[:, None] + 0.5) * lengths / size

@@ -154,11 +154,7 @@ def test_no_figure_crashes_on_an_odd_name(ending):
 
 @pytest.mark.parametrize(
     ("pattern", "given"),
-    [
-        ("ink/{label}/{n}.png", "ink"),
-        ("INK/{label}/{n}.png", ""),
-        ("ink/test/{label}/{n}.png", "ink/test"),
-    ],
+    [("ink/{label}/{n}.png", "ink"), ("INK/{label}/{n}.png", ""), ("ink/test/{label}/{n}.png", "ink/test")],
 )
 def test_new_images_of_a_source_domain_are_marked(run, tmp_path, pattern, given):
     more = make_dataset(tmp_path / "more", domains=["ink"], seed=1, pattern=pattern)

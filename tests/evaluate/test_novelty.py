@@ -77,7 +77,8 @@ def test_predict_and_the_onnx_file_reject_the_same_images(fdg, prepared, shapes,
     assert fdg("predict", run, noise)["far_from_sources"] and f"fdg adapt {run} '{noise}'" in fdg.stderr
     assert fdg("predict", run, shapes / "ink")["far_from_sources"] is False and "fdg adapt" not in fdg.stderr
 
-    exported, predicted = export_run("last", accuracy=50), predict_images("last", [shapes / "ink", noise], accuracy=50)
+    exported = export_run("last", accuracy=50)
+    predicted = predict_images("last", [shapes / "ink", noise], accuracy=50, precision="float32")
     shutil.rmtree(prepared)  # What was measured stays with the run.
     assert predict_images(run, noise)["far_from_sources"]
     answers, session = predicted["predictions"], onnxruntime.InferenceSession(exported["file"])
