@@ -64,7 +64,7 @@ def on_shards(run: Trained, shards: Shards) -> Subject:
     target, notes = _without_labelled(run, shards, split.target)
     subject = Subject(run, shards, target, split.validation, split.notes + notes, is_as_recorded=True)
     if not run.trained_on_validation:
-        return subject
+        return subject if len(target) else replace(subject, caveat="on its own validation images")
     if run.out_of_fold and not run.spec.adaptation:  # The table of an adapted run is about its site.
         subject = replace(cross_validated(run, shards), target=target, notes=subject.notes)
         return replace(subject, caveat=None) if len(target) else subject

@@ -26,12 +26,12 @@ log = logging.getLogger(__name__)
 Curves = Mapping[str, Sequence[tuple[float, float]]]
 
 _FORMATS = ("png", "jpg", "jpeg", "webp", "pdf", "svg")
-# A dollar sign in a class name is not mathematics.
-_plain_text = matplotlib.rc_context({"text.parse_math": False, "font.size": 9})
+# A dollar sign in a class name is not mathematics. In SVG, text stays text, since a browser has fonts for any script.
+_plain_text = matplotlib.rc_context({"text.parse_math": False, "font.size": 9, "svg.fonttype": "none"})
 _NO_GLYPH = "The figures' font lacks some characters of your names, and shows boxes. Set font.family in a matplotlibrc."
 _LONGEST_LABEL = 90
 _MOST_IN_PANEL = 6  # more curves get one legend, below the panels
-_MOST_LABELLED_CLASSES, _MOST_COUNTED_CLASSES = 40, 12
+_MOST_LABELLED_CLASSES, _MOST_COUNTED_CLASSES = 70, 12
 
 
 def require_picture_format(path: Path) -> str:
@@ -47,7 +47,8 @@ def encode(figure: Figure, ending: str = "png") -> bytes:
         figure.savefig(out, format=ending, dpi=110)
     for warning in caught:  # Matplotlib warns of each character on its own.
         lacks_glyph = re.search("missing from|does not support", str(warning.message))
-        log.warning("%s", _NO_GLYPH if lacks_glyph else warning.message)
+        if not (lacks_glyph and ending == "svg"):
+            log.warning("%s", _NO_GLYPH if lacks_glyph else warning.message)
     return out.getvalue()
 
 
@@ -144,8 +145,9 @@ def confusion_chart(title: str, matrix: Sequence[Sequence[int]], classes: Sequen
     axes.set(title=_drawable(title, 40), xlabel="Predicted", ylabel="True")
     if len(classes) <= _MOST_LABELLED_CLASSES:
         names = [_drawable(name)[:24] for name in classes]
-        axes.set_xticks(range(len(names)), names, rotation=45, ha="right")
-        axes.set_yticks(range(len(names)), names)
+        size = min(9, 450 / len(names))
+        axes.set_xticks(range(len(names)), names, rotation=60, ha="right", rotation_mode="anchor", fontsize=size)
+        axes.set_yticks(range(len(names)), names, fontsize=size)
     for row, column in np.argwhere(counts) if len(classes) <= _MOST_COUNTED_CLASSES else ():
         colour = "white" if shares[row, column] > 0.5 else "black"
         axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour, fontsize=8)

@@ -164,7 +164,7 @@ def _not_tested(shards: Shards, rows: Ints, scores: Scores, outcome: Mapping[str
     if unscored := [*outcome["unscored_classes"], *outcome["unscored_domains"]]:
         yield f"These classes or sites, which no model could be scored on: {first_few(unscored, _MOST_NAMED)}."
     if rare := [name for name, row in scores["class_metrics"].items() if 0 < row["images"] < _FEW_IMAGES]:
-        yield f"Enough images of {first_few(rare)}. Each has fewer than {_FEW_IMAGES}, so its scores are rough."
+        yield f"Rare classes, which have only rough scores from under {_FEW_IMAGES} images: {first_few(rare)}."
     if not shards.subjects[rows].any():
         yield "Whether several images show one patient or object. The data names none, so each counts on its own."
     yield "Groups within a site, such as ages or devices, and whether the labels themselves are true."

@@ -35,11 +35,13 @@ def write_report(comparison: Comparison, figures: dict[str, Figure], path: Path)
         tables=score_tables,
         settings=_settings({label: subjects[label] for label in scores}),
         notes=list(dict.fromkeys(note for run in scores.values() for note in run["notes"])),
-        figures={name: encode(figure) for name, figure in figures.items() if not name.startswith(_OF_ONE_RUN)},
+        figures={name: encode(figure, "svg") for name, figure in figures.items() if not name.startswith(_OF_ONE_RUN)},
         details={
             label: {
                 "charts": {
-                    name: encode(figures[key]) for name in _OF_ONE_RUN if (key := f"{name}_{places[label]}") in figures
+                    name: encode(figures[key], "svg")
+                    for name in _OF_ONE_RUN
+                    if (key := f"{name}_{places[label]}") in figures
                 },
                 "mistakes": [
                     (mistake, thumbnail(subjects[label].images, mistake["row"]))

@@ -39,7 +39,7 @@ def areas(runs: Mapping[str, Scores]) -> Table:
     return ["Run", "Of", "ROC AUC", "Average precision"], [
         [
             label,
-            str(scores["positive"]) if len(scores["class_metrics"]) == 2 else "the mean class",
+            str(scores["positive"]) if len(scores["class_metrics"]) == 2 else "all classes (mean)",
             with_interval(scores["auc"], scores["auc_interval"]),
             with_interval(scores["average_precision"], scores["average_precision_interval"]),
         ]

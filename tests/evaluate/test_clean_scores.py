@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import matplotlib
 import numpy as np
 import pytest
 import xxhash
@@ -206,3 +207,26 @@ def test_runs_on_a_folder_before_and_after_it_grew_share_the_earlier_images(fdg,
 def test_a_layout_needs_data(fdg, run, shapes):
     assert "need --data" in fdg.fails("eval", run.path, "--layout", "class")
     assert fdg("eval", run.path, "--layout", "class", "--data", shapes / "sand")["runs"][0]["caveat"] is None
+
+
+def test_a_run_without_a_target_is_marked_and_ranked_after_a_run_with_one(fdg, run):
+    everywhere = fdg("train", "--backbone", "digits", *PROBE, "--target", "none")["runs"][0]["run"]
+    marked, clean = fdg("eval", everywhere, run.path, "--report", "r.html", "--analysis", "none")["runs"]
+    assert marked["accuracy"] > clean["accuracy"]
+    assert marked["caveat"] == "on its own validation images"
+    assert f"<h1>{clean['label']}</h1>" in Path("r.html").read_text()
+
+
+def test_a_character_that_the_font_lacks_is_left_to_the_browser_or_drawn_by_the_font_that_is_set(caplog):
+    def encoded(ending):
+        caplog.clear()
+        return figures.encode(figures.confusion_chart("", [[1]], ["⦿"]), ending)
+
+    encoded("png")
+    assert "Set font.family in a matplotlibrc" in caplog.text
+    assert "⦿" in encoded("svg").decode()
+    assert not caplog.text
+    Path("matplotlibrc").write_text("font.family: STIXGeneral")
+    with matplotlib.rc_context(fname="matplotlibrc"):
+        encoded("png")
+    assert not caplog.text

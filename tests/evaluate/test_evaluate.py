@@ -211,3 +211,17 @@ def test_predict_and_eval_read_12_bit_files_as_augment_was_told_to(fdg, shapes):
     assert fdg("eval", run["run"], "--data", shapes / "sand")["runs"][0]["target_accuracy"] == run["target_accuracy"]
     preprocessing = fdg("export", run["run"])["preprocessing"]
     assert preprocessing["bits"] == 12 and "255 / 4095" in preprocessing["deep_files"]
+
+
+def test_what_the_terminal_leaves_out_is_where_it_says(fdg, tmp_path):
+    classes = [f"kind{letter}" for letter in "abcdefghijklm"]
+    fdg("augment", make_dataset(tmp_path / "many", classes=classes, count=4), "--size", 32)
+    run = fdg.train("--recipe", "probe", "--method", "erm")["run"]
+    (scores,) = fdg("eval", run, "--analysis", "gradcam", "--report", "page.html", "--figures", "out")["runs"]
+    assert "--json and --report have every class" in fdg.stderr
+    assert list(scores["class_metrics"]) == classes
+    assert all(name in Page("page.html").text for name in classes)
+    assert "Grad-CAM's maps are in --json, and its sheet in --figures and --report" in fdg.stderr
+    assert len(scores["gradcam"]) == 6
+    assert Path("out/gradcam.png").exists()
+    assert "Grad-CAM" in Page("page.html").text

@@ -83,7 +83,9 @@ def test_on_many_images_an_areas_interval_is_that_of_scipys_bootstrap(key, score
     rng = np.random.default_rng(0)
     truths = (rng.random(3000) < 0.3).astype(int)
     scores = rng.normal(size=3000) + truths
-    error = bootstrap((truths, scores), score, paired=True, n_resamples=300, method="basic", rng=rng).standard_error
+    error = bootstrap(
+        (truths, scores), score, paired=True, n_resamples=300, method="basic", random_state=rng
+    ).standard_error
     low, high = of_two(truths, scores)[f"{key}_interval"]
     assert high - low == pytest.approx(2 * 196 * error, rel=0.15)
 

@@ -17,6 +17,8 @@ from fdgcli.report.markup import as_jpeg
 
 from ..support import CLASSES, make_dataset
 
+pytestmark = pytest.mark.slow
+
 PAGE = Path("page.html")
 PICTURE = as_jpeg(Image.new("RGB", (60, 40), "teal"), 100)
 SIXTY = [*(f"kind_{letter}{n}" for letter in "abc" for n in range(19)), "open", "pencil", "pen"]

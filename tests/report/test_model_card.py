@@ -16,6 +16,8 @@ from fdgcli.report.model_card import write_model_card
 
 from ..support import make_dataset
 
+pytestmark = pytest.mark.slow
+
 CARD = Path("card.html")
 ODD = ("<img src=x onerror=f()>", "$a_{&amp;", "a" * 70)
 QUESTIONS = [
