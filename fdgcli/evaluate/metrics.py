@@ -27,29 +27,31 @@ _MOST_BLOCKS, _MOST_LEVELS = 1000, 256
 _MOST_CURVES, _MOST_CORNERS = 6, 500
 
 
-class ClassMetrics(TypedDict):
+class Rates(TypedDict):
     """A value is None where it is not defined, as the precision of a class that is never predicted is."""
 
-    images: int
     sensitivity: float | None
     sensitivity_interval: Interval | None
     specificity: float | None
     specificity_interval: Interval | None
     precision: float | None
     precision_interval: Interval | None
+
+
+class Areas(TypedDict):
     auc: float | None
     auc_interval: Interval | None
     average_precision: float | None
     average_precision_interval: Interval | None
 
 
-class Metrics(TypedDict):
+class ClassMetrics(Rates, Areas):
+    images: int
+
+
+class Metrics(Areas):
     """The areas are the means over the classes that the images have. With two classes, they are the positive one's."""
 
-    auc: float | None
-    auc_interval: Interval | None
-    average_precision: float | None
-    average_precision_interval: Interval | None
     positive: str | None  # the class that was named, or else the rarer of two
     class_metrics: dict[str, ClassMetrics]
     # The corners of a few ROC curves, as (false alarms, sensitivity): the positive class's, or else the weakest ones'.
@@ -99,6 +101,18 @@ class Bootstrap:
             _ratio(found.sum(), totals.sum()), _ratio(self._draws @ found, self._draws @ totals), self._count(among)
         )
 
+    def rates(self, is_flagged: Mask, is_positive: Mask) -> Rates:
+        sensitivity, precision = self.share(is_flagged, is_positive), self.share(is_positive, is_flagged)
+        specificity = self.share(~is_flagged, ~is_positive)
+        return Rates(
+            sensitivity=sensitivity.percent,
+            sensitivity_interval=sensitivity.interval,
+            specificity=specificity.percent,
+            specificity_interval=specificity.interval,
+            precision=precision.percent,
+            precision_interval=precision.interval,
+        )
+
     def areas(self, scores: Array, is_positive: Mask) -> tuple[Estimate, Estimate]:
         """The area under the ROC curve, and the average precision."""
         levels, *at_level = _ranked(scores, is_positive)
@@ -132,23 +146,9 @@ def metrics_of(found: Predictions, classes: tuple[str, ...], groups: Ints, posit
     bootstrap, odds = Bootstrap(groups), log_odds(found)
     by_class, areas = {}, {}
     for output, name in enumerate(classes):
-        is_true, is_predicted = found.truths == output, found.guesses == output
-        sensitivity, precision = bootstrap.share(is_predicted, is_true), bootstrap.share(is_true, is_predicted)
-        specificity = bootstrap.share(~is_predicted, ~is_true)
-        auc, average_precision = areas[name] = bootstrap.areas(odds[output], is_true)
-        by_class[name] = ClassMetrics(
-            images=int(is_true.sum()),
-            sensitivity=sensitivity.percent,
-            sensitivity_interval=sensitivity.interval,
-            specificity=specificity.percent,
-            specificity_interval=specificity.interval,
-            precision=precision.percent,
-            precision_interval=precision.interval,
-            auc=auc.percent,
-            auc_interval=auc.interval,
-            average_precision=average_precision.percent,
-            average_precision_interval=average_precision.interval,
-        )
+        is_true = found.truths == output
+        areas[name], rates = bootstrap.areas(odds[output], is_true), bootstrap.rates(found.guesses == output, is_true)
+        by_class[name] = ClassMetrics(images=int(is_true.sum()), **rates, **_in_percent(*areas[name]))
     if len(classes) == 2:
         positive = positive or min(reversed(classes), key=lambda name: by_class[name]["images"])
         auc, average_precision = areas[positive]
@@ -157,10 +157,7 @@ def metrics_of(found: Predictions, classes: tuple[str, ...], groups: Ints, posit
     weakest = sorted((area.value, name) for name, (area, _) in areas.items() if area.percent is not None)
     drawn = [name for _, name in weakest if name == positive] or [name for _, name in weakest[:_MOST_CURVES]]
     return Metrics(
-        auc=auc.percent,
-        auc_interval=auc.interval,
-        average_precision=average_precision.percent,
-        average_precision_interval=average_precision.interval,
+        **_in_percent(auc, average_precision),
         positive=positive,
         class_metrics=by_class,
         roc={name: _roc_curve(odds[classes.index(name)], found.truths == classes.index(name)) for name in drawn},
@@ -198,6 +195,15 @@ def _areas(positives: Array | Ints, negatives: Array | Ints) -> tuple[Array, Arr
     auc = 1 - _ratio((positives * (alarms - negatives / 2)).sum(axis=-1), found[..., -1] * alarms[..., -1])
     precision = _ratio((positives * found / np.maximum(found + alarms, 1)).sum(axis=-1), found[..., -1])
     return auc, np.where(np.isnan(auc), np.nan, precision)
+
+
+def _in_percent(auc: Estimate, average_precision: Estimate) -> Areas:
+    return Areas(
+        auc=auc.percent,
+        auc_interval=auc.interval,
+        average_precision=average_precision.percent,
+        average_precision_interval=average_precision.interval,
+    )
 
 
 def _ratio(parts: Array | Ints, wholes: Array | Ints) -> Array:

@@ -11,7 +11,7 @@ from fdg_kernels.definitions import Ints
 from ..errors import first_few
 from ..models.scoring import Predictions, predict
 from .calibration import reliability
-from .metrics import Bootstrap, Interval, Metrics, metrics_of
+from .metrics import Bootstrap, Metrics, Rates, metrics_of
 from .operating_point import OperatingPoint
 from .subjects import Subject
 
@@ -36,7 +36,7 @@ class Mistake(TypedDict):
     confidence: float
 
 
-class Flagging(TypedDict):
+class Flagging(Rates):
     """What an operating point does on the scored images, in percent. A value is None if they lack a class for it."""
 
     positive: str
@@ -48,12 +48,6 @@ class Flagging(TypedDict):
     missed: int
     false_alarms: int
     negatives: int
-    sensitivity: float | None
-    sensitivity_interval: Interval | None
-    specificity: float | None
-    specificity_interval: Interval | None
-    precision: float | None
-    precision_interval: Interval | None
 
 
 class Scores(Metrics):
@@ -176,9 +170,6 @@ def scores_of(subject: Subject, precision: str | None = None, point: OperatingPo
 def _flagging(subject: Subject, found: Predictions, point: OperatingPoint) -> Flagging:
     is_positive = found.truths == point.output
     is_flagged = np.exp(found.log_probabilities[:, point.output]) >= point.threshold
-    bootstrap = Bootstrap(subject.images.groups[found.rows])
-    sensitivity, precision = bootstrap.share(is_flagged, is_positive), bootstrap.share(is_positive, is_flagged)
-    specificity = bootstrap.share(~is_flagged, ~is_positive)
     return Flagging(
         positive=point.positive,
         threshold=point.threshold,
@@ -189,12 +180,7 @@ def _flagging(subject: Subject, found: Predictions, point: OperatingPoint) -> Fl
         missed=int((~is_flagged & is_positive).sum()),
         false_alarms=int((is_flagged & ~is_positive).sum()),
         negatives=int((~is_positive).sum()),
-        sensitivity=sensitivity.percent,
-        sensitivity_interval=sensitivity.interval,
-        specificity=specificity.percent,
-        specificity_interval=specificity.interval,
-        precision=precision.percent,
-        precision_interval=precision.interval,
+        **Bootstrap(subject.images.groups[found.rows]).rates(is_flagged, is_positive),
     )
 
 

@@ -136,7 +136,8 @@ def _source_domains(run: Trained, files: ImageFiles, source: Path) -> tuple[str,
 
     sources = domain_spellings(known_dataset(run.spec.dataset), run.result.seen_domains).keys()
     folder = source.resolve() if source.is_dir() else source.resolve().parent
-    around = telling(folder.parts)[-1:] if len(files.domain_names) == 1 else []
+    between = files.root.resolve().parts[len(folder.parts) :] if source.is_dir() else ()
+    around = [*telling(folder.parts)[-1:], *between] if len(files.domain_names) == 1 else []
     found = set()
     folders = (path.rpartition("/")[0] for path in files.paths)
     for domain, label, below in set(zip(files.domains.tolist(), files.labels.tolist(), folders, strict=True)):

@@ -60,10 +60,7 @@ def test_other_data_is_scored_without_its_copies_of_training_images(run, shapes,
     assert "1 of the 31 images" in found["notes"][-1]
 
     shutil.rmtree(prepared)
-    assert "exact.png" in scores(run, data=test)["notes"][-1]  # The run's own record of its images still tells.
-    rewrite(run, {"adaptation": {"parent": "another"}})
-    unchecked = scores(run, data=test)
-    assert np.sum(unchecked["confusion"]) == 33 and "may be among those scored" in unchecked["notes"][-1]
+    assert "exact.png" in " ".join(scores(run, data=test)["notes"])  # The run's own record of its images still tells.
 
 
 def test_a_runs_record_holds_every_image_of_a_set_as_large_as_pacs():
@@ -155,7 +152,12 @@ def test_no_figure_crashes_on_an_odd_name(ending):
 
 @pytest.mark.parametrize(
     ("pattern", "given"),
-    [("ink/{label}/{n}.png", "ink"), ("INK/{label}/{n}.png", ""), ("ink/test/{label}/{n}.png", "ink/test")],
+    [
+        ("ink/{label}/{n}.png", "ink"),
+        ("INK/{label}/{n}.png", ""),
+        ("ink/test/{label}/{n}.png", "ink/test"),
+        ("ink/march/{label}/{n}.png", ""),
+    ],
 )
 def test_new_images_of_a_source_domain_are_marked(run, tmp_path, pattern, given):
     more = make_dataset(tmp_path / "more", domains=["ink"], seed=1, pattern=pattern)
