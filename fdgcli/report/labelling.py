@@ -12,7 +12,7 @@ from .text import to_csv
 
 _NO_LABEL = "unlabelled"  # A source's table may say this of a row, which is then left out.
 _LARGEST_SIDE = 1280
-_PIXELS_ON_PAGE = 300_000_000  # some 60 MB of photographs, which a browser opens in a few seconds
+_PIXELS_ON_PAGE = 300_000_000  # some 70 MB of photographs, which a browser opens in a few seconds
 
 
 @dataclass(frozen=True)
