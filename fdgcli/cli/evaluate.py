@@ -7,6 +7,7 @@ import click
 from ..evaluate import ANALYSES
 from ..runtime import INFERENCE_PRECISIONS
 from .common import EXISTING_PATH, OUTPUT_FILE, POSITIVE, device_option, fdg_command, plugin_option
+from .predict import positive_option, sensitivity_option
 from .source_options import source_options
 
 if TYPE_CHECKING:
@@ -21,8 +22,8 @@ _MOST_MATRICES = 4
 @click.argument("runs", nargs=-1, required=True, metavar="RUN...")
 @click.option("--data", type=EXISTING_PATH, help="Score on this labelled folder or CSV file. Classes match by name.")
 @source_options
-@click.option("--positive", metavar="CLASS", help="Flag this class, and count what is missed and the false alarms.")
-@click.option("--sensitivity", type=float, metavar="PERCENT", help="How much of that class to find.  [default: 95]")
+@positive_option
+@sensitivity_option
 @click.option("--analysis", multiple=True, metavar="A,B", help=f"all, none, or some of {', '.join(ANALYSES)}.")
 @click.option("--samples", type=POSITIVE, default=512, show_default=True, help="Images for frequency and spectrum.")
 @click.option("--figures", type=click.Path(file_okay=False, path_type=Path), help="Write figures and their data here.")

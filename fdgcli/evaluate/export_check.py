@@ -58,7 +58,7 @@ def compare(model: onnx.ModelProto, predictor: Predictor, workspace: Workspace, 
     except DataMissing:
         log.warning("The file cannot be checked against predict without the run's data (%s).", run.spec.dataset)
         return None
-    import onnxruntime  # type: ignore[import-untyped]
+    import onnxruntime
 
     session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
     images = list(shards.read(rows))
