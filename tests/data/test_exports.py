@@ -6,10 +6,12 @@ import tarfile
 
 import pytest
 
+from fdgcli.data.sources.hints import Hints
 from fdgcli.data.sources.listing import list_images
 
 from .listed import reading, touch
 from .test_readings import refusal
+from .test_tables import table_of
 
 COUNT = 12
 
@@ -61,6 +63,53 @@ def test_an_annotators_answer_beats_the_imported_label(export, field, question):
     for n, answer in answers.items():
         tasks[n]["annotations"].append({"result": [{"from_name": question, "value": {"choices": [answer]}}]})
     assert by_number(export("project.json", tasks)) == cycle("cat", "dog") | answers
+
+
+def studio_csv(export, field, question, answered):
+    """Every imported label is wrong. The columns are in the order of their names, as Label Studio has them."""
+    rows = [
+        {"annotation_id": n + 1 if n < answered else "", "image": f"data/{n}.jpg", field: ("dog", "cat")[n % 2]}
+        | {question: label if n < answered else ""}
+        for n, label in cycle("cat", "dog").items()
+    ]
+    return export("project.csv", table_of([dict(sorted(row.items())) for row in rows], "csv").decode())
+
+
+@pytest.mark.parametrize(
+    ("field", "question", "answered"),
+    [("label", "choice", COUNT), ("label", "Choice", 4), ("label", "state", 4), ("class", "label", 4)],
+)
+def test_an_annotators_answer_beats_the_imported_label_in_a_csv_file(export, field, question, answered):
+    expected = {n: ("cat", "dog")[(n + (n >= answered)) % 2] for n in range(COUNT)}
+    assert by_number(studio_csv(export, field, question, answered)) == expected
+
+
+def test_a_csv_file_that_does_not_show_which_column_is_the_answer_is_refused(export):
+    source = studio_csv(export, "label", "state", COUNT)
+    assert "--columns label=state" in refusal(source)
+    entries = list_images(source, hints=Hints.parse(columns="label=state")).entries
+    assert {entry.path: entry.label for entry in entries}["data/0.jpg"] == "cat"
+
+
+def test_roboflows_marks_may_be_exponents_and_no_other_form_loses_a_class(export):
+    def table(no, yes):
+        return export(
+            "data/_classes.csv",
+            "filename,a,b,c\n"
+            + "".join(
+                f"{n}.jpg,{+(own == 'a')},{+(own == 'b')},{yes if own == 'c' else no}\n"
+                for n, own in cycle(*"abc").items()
+            ),
+        )
+
+    assert by_number(table("0.00E+00", "1.00E+00")) == cycle(*"abc")
+    assert "the class c is marked with 'no'" in refusal(table("no", "yes"))
+
+
+def test_a_webdataset_key_ends_at_its_first_dot(export):
+    for n, label in cycle("cat", "dog").items():
+        source = export(f"data/{n}.output.cls", label, "data/{n}.input.jpg")
+    assert by_number(source) == cycle("cat", "dog")
 
 
 def test_another_field_with_an_answers_values_labels_nothing(export):

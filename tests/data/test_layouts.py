@@ -278,7 +278,7 @@ def test_a_csv_reads_the_same_however_it_is_saved(shapes, form):
         (CSV.encode("cp1252"), "not UTF-8"),
         (CSV.replace("label", "kind").encode(), "path, kind, domain, split. Say which holds the labels"),
         (CSV.replace(",val", ",vall").encode(), "line 3: Unknown split 'vall'"),
-        (CSV.replace("bär,ink,val", ",ink,val").encode(), "line 3: the label is empty"),
+        (CSV.replace("bär,ink,val", "n/a,ink,val").encode(), "line 3: the label n/a stands for none"),
         (CSV.replace("001", "000").encode(), "line 3: .* listed twice"),
         (CSV.replace("bär", "a,b").encode(), "line 2: more cells"),
     ],

@@ -13,6 +13,7 @@ from fdgcli import FdgError
 from fdgcli.data.sources.find import Source
 from fdgcli.data.sources.listing import list_images
 from fdgcli.evaluate.image_files import ImageFiles
+from fdgcli.report.text import to_csv
 
 from ..benchmark_files import parquet_of
 from .listed import paths_of, reading, touch, zipped
@@ -126,7 +127,7 @@ def test_numeric_labels(tmp_path, labels, classes):
         ("a.csv", "path,label\nelsewhere/9.jpg,cat\n", "names elsewhere/9.jpg, which is not in"),
         ("a.jsonl", '{"file_name": "0.jpg", "label": "cat"}\n{"file_name": "1.j', "line 2: expected one whole JSON"),
         ("a.jsonl", '{"file_name": "0.jpg", "label": ["cat", "dog"]}', "line 1: expected one name or number"),
-        ("a.jsonl", '{"file_name": "0.jpg", "label": NaN}', "line 1: the label is empty"),
+        ("a.jsonl", '{"file_name": "0.jpg", "label": NaN}', "No image of .* has a label"),
     ],
     ids=lambda value: value[:40],
 )
@@ -206,5 +207,55 @@ def test_parquets_label_beats_its_folder_and_unlabelled_test_rows_are_left_out(t
         reading(tmp_path / "own") == ("own", "cat dog", [2, 2, 1])
         and "1 rows of test.parquet have no label" in caplog.text
     )
-    with pytest.raises(FdgError, match="row 0: the label is empty"):
-        list_images(tmp_path / "own/test.parquet")
+    assert [entry.label for entry in list_images(tmp_path / "own/test.parquet").entries] == ["dog"]
+
+
+def test_a_comma_in_a_columns_name_does_not_hide_the_separator(tmp_path):
+    (touch(tmp_path, ["0.jpg"]) / "a.csv").write_text("width, in mm, outer;path;label\n1,5;0.jpg;cat\n")
+    assert list_images(tmp_path / "a.csv").classes == ("cat",)
+
+
+def test_what_fdg_writes_is_read_back(tmp_path):
+    rows = [("two\nlines.png", "+ve"), ("=sum.png", "-ve"), ('it\'s, "so".png', "@home")]
+    (touch(tmp_path, dict(rows)) / "a.csv").write_text(to_csv([("path", "label"), *rows]))
+    assert [(entry.path, entry.label) for entry in Source(tmp_path / "a.csv").read().entries] == rows
+
+
+@pytest.mark.parametrize("place", [".", "march", "Downloads/new"])
+@pytest.mark.parametrize("old", [["old"], ["old/lab", "old/ward"]])
+def test_a_table_that_is_partly_filled_in_is_one_more_site(tmp_path, place, old):
+    touch(tmp_path, paths_of("old/{d}/{c}/{n}.jpg") + [f"march/{n}.jpg" for n in range(6)])
+    labels = {f"march/{n}.jpg": label for n, label in enumerate(["cat", "", "dog", "fox", ""])}
+    file = write(tmp_path / place / "labels.csv", [{"path": path, "label": label} for path, label in labels.items()])
+    listing = list_images([*(tmp_path / name for name in old), file])
+    added = {(listing.root / e.path).resolve(): e.label for e in listing.entries if e.domain == "labels"}
+    assert listing.domains == ("lab", "labels", "ward")
+    assert added == {tmp_path / path: label for path, label in labels.items() if label}
+
+
+def test_a_folder_that_holds_its_partly_filled_table_is_one_more_site(tmp_path):
+    touch(tmp_path, paths_of("old/{d}/{c}/{n}.jpg") + [f"march/{n}.jpg" for n in range(6)])
+    write(
+        tmp_path / "march/labels.csv",
+        [{"path": f"march/{n}.jpg", "label": c} for n, c in enumerate(["cat", "", "dog"])],
+    )
+    entries = list_images([tmp_path / "old", tmp_path / "march"]).entries
+    assert [(e.path, e.label) for e in entries if e.domain == "march"] == [
+        ("march/0.jpg", "cat"),
+        ("march/2.jpg", "dog"),
+    ]
+
+
+@pytest.mark.parametrize("prefix", ["own/", "{root}/own/"])
+@pytest.mark.parametrize("pattern", ["{d}/{c}/{n}.jpg", "{d}/{r}/{c}/{n}.jpg", "{c}/{n}.jpg"])
+def test_a_corrected_review_table_is_its_source_with_the_corrections(tmp_path, pattern, prefix):
+    paths = paths_of(pattern, count=6, roles=ROLES)
+    before = list_images(touch(tmp_path / "own", paths)).entries
+    expected = [before[0]._replace(label="dog"), *before[1:]]
+    reason = "the same picture as dog/1.jpg, under two classes"
+    rows = [
+        {"path": prefix.format(root=tmp_path) + e.path, "label": e.label, "suggested": "cat", "reason": reason}
+        for e in expected
+    ]
+    found = list_images(write(tmp_path / "own.csv", rows)).entries
+    assert {e._replace(path=e.path.removeprefix("own/")) for e in found} == set(expected)

@@ -3,10 +3,11 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import compress
+from itertools import compress, dropwhile, islice, product
+from operator import not_
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -14,20 +15,21 @@ from xml.etree import ElementTree
 
 from ...errors import FdgError
 from ...spec.base import read_text
-from .columns import column_for
+from .columns import column_for, flags, go_together, key_of, may_be_label
 from .table_files import Table, cell_text, require_small, table_of
-from .vocabulary import role_of
+from .vocabulary import class_key, role_of
 
 ENDINGS = (".json", ".xml", ".xlsx", ".xls", ".ods")
 
 Record = dict[str, Any]
 
-_MARKS = {"0", "1", "0.0", "1.0"}
+_ALL_ENDINGS, _LAST_ENDING = re.compile(r"\.[^/]*$"), re.compile(r"\.[^/.]*$")  # A WebDataset key has no dot.
+_MARKS = ("0", "1")
 # After any other word, a short number is a part of the name, as in hospital2.tar.
 _SHARD_NUMBER = re.compile(r"(^|(?<![a-z])(?:shard|train|valid|val|test)|(?=[ _.-]?\d{3}))[ _.-]?(\d+)(-of-\d+)?$")
 
 
-def read_export(file: Path) -> Table:
+def read_export(file: Path, given: Mapping[str, str]) -> Table:
     """A JSON or XML file of another kind gives a table without columns."""
     if file.suffix.lower() not in (".json", ".xml"):
         raise FdgError(f"{file} is a workbook, which fdg does not read. Save it as 'CSV UTF-8'.")
@@ -39,15 +41,29 @@ def read_export(file: Path) -> Table:
             records, is_export = _json_records(json.loads(read_text(file)))
     except (ValueError, ElementTree.ParseError, RecursionError, LookupError, TypeError, AttributeError) as error:
         raise FdgError(f"{file} is cut short, or is no export that fdg reads ({error}).") from None
-    return as_label_studio(replace(table_of(file, enumerate(records, 1), "record"), is_export=is_export))
+    table = replace(table_of(file, enumerate(records, 1), "record"), is_export=is_export)
+    # Its JSON has the task's own fields, then `id`, then the answers.
+    return as_label_studio(table, given, {name for record in records for name in dropwhile("id".__ne__, record)})
 
 
-def as_label_studio(table: Table) -> Table:
-    """Its paths are addresses on its own server, such as /data/local-files/?d=scans/a%20b.jpg."""
-    if "annotation_id" not in table.cells or not (column := column_for("path", table, {})):
+def as_label_studio(table: Table, given: Mapping[str, str], answers: Collection[str] = ()) -> Table:
+    """Its paths are addresses on its own server, such as /data/local-files/?d=scans/a%20b.jpg. Its tasks may have come
+    with labels, and a column with the same values is where annotators correct them. `answers` are annotators'."""
+    cells, ids = table.cells, [own for name, own in table.cells.items() if key_of(name) == "annotationid"]
+    if not ids or not (column := column_for("path", table, {})):
         return table
-    paths = [unquote(cell.rpartition("?d=")[2].partition("?")[0]) for cell in table.cells[column]]
-    return replace(table, cells=table.cells | {column: paths}, is_export=True)
+    mended = {column: [unquote(cell.rpartition("?d=")[2].partition("?")[0]) for cell in cells[column]]}
+    labels = set(cells.get(column_for("label", table, {}) or "\0", ())) - {""} if "label" not in given else set()
+    rivals = {name: own for name, own in cells.items() if may_be_label(name) and labels.intersection(own)}
+    if not (answered := rivals.keys() & {name for name in cells if name in answers or key_of(name) == "choice"}):
+        # Only an imported label stands in a task that has no annotation.
+        answered = {name for name, own in rivals.items() if not any(compress(own, map(not_, ids[0])))}
+        if answered in (set(), rivals.keys()) and len(set(map(tuple, rivals.values()))) > 1:
+            raise FdgError(f"{table.file} does not say which column annotators filled. Choose:{flags('label', rivals)}")
+    imported = replace(table, cells={name: cells[name] for name in rivals if name not in answered})
+    for name, field in product(answered, filter(None, [column_for("label", imported, {})])):
+        mended[name] = mended[field] = [new or old for new, old in zip(cells[name], cells[field], strict=True)]
+    return replace(table, cells=cells | mended, is_export=True)
 
 
 def as_roboflow(table: Table) -> Table:
@@ -55,15 +71,17 @@ def as_roboflow(table: Table) -> Table:
     marks, rows = _marks(table.cells)
     others = {name: cells for name, cells in table.cells.items() if name not in marks}
     for name, cells in others.items():
-        if 0 < len(odd := [row for row, cell in enumerate(cells) if cell not in _MARKS]) < len(cells) / 2:
+        odd = [row for row, cell in enumerate(cells) if class_key(cell) not in _MARKS]
+        if 0 < len(odd) < len(cells) / 2 or (rows and go_together(cells, map(str, map(len, rows)))):
             raise table.fault(odd[0], f"the class {name} is marked with {cells[odd[0]]!r:.40}, and not with 0 or 1.")
     return replace(table, cells=others | {"label": [*map(cell_text, rows)]}, is_export=True) if rows else table
 
 
 def _marks(columns: Mapping[str, Sequence[str]]) -> tuple[list[str], list[list[str]]]:
-    """The columns of 0 and 1, and for each row those with a 1."""
-    marks = {name: cells for name, cells in columns.items() if name and set(cells) <= _MARKS}
-    return [*marks], [[*compress(marks, map(float, row))] for row in zip(*marks.values(), strict=True)]
+    """The columns of 0 and 1, however a spreadsheet writes them, and for each row those with a 1."""
+    marks = {name: cells for name, cells in columns.items() if name and all(class_key(c) in _MARKS for c in set(cells))}
+    rows = zip(*([class_key(cell) == "1" for cell in cells] for cells in marks.values()), strict=True)
+    return [*marks], [[*compress(marks, row)] for row in rows]
 
 
 def one_hot_labels(columns: Mapping[str, Sequence[str]]) -> list[str]:
@@ -76,25 +94,23 @@ def one_hot_labels(columns: Mapping[str, Sequence[str]]) -> list[str]:
 
 def read_sidecars(root: Path, files: Sequence[Path], images: Sequence[str]) -> tuple[Table | None, list[Path]]:
     """WebDataset keeps the label of KEY.jpg in KEY.cls, or in KEY.json. Gives those as a table, and the other files."""
-    by_stem = {f"{root}/{path.rpartition('.')[0]}": path for path in images} if files else {}
-    sidecars = {file: image for file in files if (image := by_stem.get(str(file).rpartition(".")[0]))}
+    ending = _ALL_ENDINGS if files and len({_ALL_ENDINGS.sub("", p) for p in images}) == len(images) else _LAST_ENDING
+    keys = {f"{root}/{ending.sub('', path)}": path for path in images} if files else {}
+    sidecars = {file: image for file in files if (image := keys.get(ending.sub("", str(file))))}
+    own = {(image, file.suffix): file for file, image in sidecars.items() if file.suffix in (".cls", ".json")}
 
     def record(image: str) -> Record:
-        fields, label = (root / f"{image.rpartition('.')[0]}.{ending}" for ending in ("json", "cls"))
+        fields, label = own.get((image, ".json")), own.get((image, ".cls"))
         try:
-            content = json.loads(read_text(fields)) if fields in sidecars else {}
+            content = json.loads(read_text(fields)) if fields else {}
         except ValueError as error:
             raise FdgError(f"{fields} is cut short or damaged ({error}).") from None
-        return (
-            (content if isinstance(content, dict) else {})
-            | {"path": image}
-            | ({"label": read_text(label)} if label in sidecars else {})
-        )
+        stated = (content if isinstance(content, dict) else {}) | {"path": image}
+        return stated | {"label": read_text(label)} if label else stated
 
     name, table = root / "the files beside the images", None
-    for image in [image for file, image in sidecars.items() if file.suffix in (".cls", ".json")][:1]:
-        with suppress(FdgError):  # Files that are not JSON hold something else.
-            table = table_of(name, [(1, record(image))])
+    with suppress(FdgError):  # Files that are not JSON hold something else.
+        table = table_of(name, [(1, record(image)) for image, _ in islice(own, 1)])
     has_labels = table and column_for("label", table, {})
     table = replace(table_of(name, enumerate(map(record, images), 1), "image"), is_export=True) if has_labels else None
     return table, [file for file in files if file not in sidecars]
@@ -116,7 +132,7 @@ def _json_records(content: Any) -> tuple[list[Record], bool]:
     """The records, and whether a labelling tool wrote them."""
     if isinstance(content, list) and all(isinstance(record, dict) for record in content):
         if content and "data" in content[0] and "annotations" in content[0]:
-            return _label_studio_records(content), True
+            return list(_label_studio_records(content)), True
         return content, False
     if isinstance(content, dict) and isinstance(content.get("labels"), dict):  # FiftyOne's labels.json
         classes = content.get("classes")
@@ -136,22 +152,14 @@ def _json_records(content: Any) -> tuple[list[Record], bool]:
     return [], False
 
 
-def _label_studio_records(tasks: Sequence[Record]) -> list[Record]:
-    """One record for each annotation, with a field for each question, as its CSV export has them."""
-    pairs = []
+def _label_studio_records(tasks: Sequence[Record]) -> Iterator[Record]:
+    """One record for each annotation, with a field for each question, as its JSON-MIN export has them."""
     for task in tasks:
         for annotation in [done for done in task["annotations"] if not done.get("was_cancelled")] or [{"result": []}]:
             answers = [answer for answer in annotation["result"] if "choices" in answer.get("value", {})]
             choices = {answer.get("from_name", "choice"): answer["value"]["choices"] for answer in answers}
-            pairs.append((task["data"] | {"annotation_id": annotation.get("id")}, choices))
-    # The tasks may have come with labels. A question that has the same values is where annotators correct them.
-    imported, answered = (table_of(Path("the tasks"), enumerate(side)) for side in zip(*pairs, strict=True))
-    if field := column_for("label", imported, {}):
-        labels = set(imported.cells[field]) - {""}
-        for question in (name for name, cells in answered.cells.items() if labels.intersection(cells)):
-            for data, own in pairs:
-                data[field] = own[question] = own.get(question, data.get(field))
-    return [data | own for data, own in pairs]
+            data = {name: value for name, value in task["data"].items() if name != "id"}
+            yield data | {"id": task.get("id"), "annotation_id": annotation.get("id")} | choices
 
 
 def _fiftyone_tags(tags: Sequence[str]) -> Record:

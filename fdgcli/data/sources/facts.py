@@ -56,10 +56,12 @@ class Facts:
             label, domain, split = (cells[row] if cells else "" for cells in (labels, domains, splits))
             if split and not roles[split]:
                 raise table.fault(row, f"{unknown('split', split, ROLE_NAMES)} For fdg's own, add --columns split=")
-            if label in omitted or (label in missing and (table.is_export or marked or roles[split] == TEST)):
+            if label in omitted or (label in missing and (not label or table.is_export or roles[split] == TEST)):
                 unlabelled.append(table.place(row))
             elif label in missing or (domains and not domain):
-                raise table.fault(row, f"the {'label' if label in missing else 'domain'} is empty, or stands for none.")
+                raise table.fault(
+                    row, f"the label {label} stands for none." if label in missing else "the domain is empty."
+                )
             elif label in spoilt:
                 raise table.fault(row, f"expected one name or number, not {label!r:.80}.")
             elif isinstance(path, FdgError):

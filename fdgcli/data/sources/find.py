@@ -65,11 +65,14 @@ class Source:
         if not (column := column_for("path", table, facts.given)):
             raise FdgError(f"{table.describe()} It needs a header row with a column of paths, or --columns path=NAME.")
         index = PathIndex(lambda: image_files(file.parent))
-        facts.add(table, index.locate(table.cells[column], file, file.parent), "")
+        facts.add(table, index.locate(table.cells[column], file, file.parent, Path.cwd()), "")
         if "label" not in facts.used:
             facts.choose_label()
         is_metadata = file.stem.lower() == "metadata"
-        return self._labelled(file.parent, bare_name(file.parent if is_metadata else file), facts, is_metadata)
+        is_review = {"suggested", "reason"} <= table.cells.keys()  # `fit --review` lists images where they lie.
+        return self._labelled(
+            file.parent, bare_name(file.parent if is_metadata else file), facts, is_metadata or is_review
+        )
 
     def _labelled(self, root: Path, name: str, facts: Facts, folders_name: bool = True) -> Found:
         """Folders give what the tables lack: the split, groups and, if `folders_name`, domains and class names."""

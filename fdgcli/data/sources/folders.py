@@ -56,7 +56,7 @@ def read_beside_labels(labels: Mapping[str, str], layout: Sequence[str]) -> dict
     is_mixed = purity < _CLASS_FOLDER_PURITY or (purity < 1 and len(dict(chief.values())) < len(chief))
     if _mostly(map(GROUP_NAME.match, names[0])):
         levels[0] = GROUP
-    elif is_mixed and not names[0] <= classes:
+    elif (is_mixed or set() < names[1] <= classes) and not names[0] <= classes:
         levels[0] = DOMAIN
     last_names = {folder: "".join(place.names[-1:]) for folder, place in places.items()}
     return {folder: _meaning(place, levels)._replace(label=last_names[folder]) for folder, place in places.items()}

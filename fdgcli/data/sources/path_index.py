@@ -33,18 +33,18 @@ class PathIndex:
         most = max(shared.values())
         return [path for path in found if shared[path] == most]
 
-    def locate(self, listed: Sequence[str], table: Path, root: Path) -> list[str | FdgError]:
-        """Each image's path from the root, or why it has none. Paths count from the table's folder, or from the one
-        above. If none does, the images are found by name."""
+    def locate(self, listed: Sequence[str], table: Path, root: Path, *elsewhere: Path) -> list[str | FdgError]:
+        """Each image's path from the root, or why it has none. Paths count from the table's folder, the one above,
+        the root or `elsewhere`. If none does, the images are found by name."""
         folder, empty, role = os.path.relpath(table.parent, root), FdgError("the path is empty."), role_in(table.stem)
-        for base in (folder, f"{folder}/..", "."):
+        for base in (folder, f"{folder}/..", ".", *(os.path.relpath(place, root) for place in elsewhere)):
             sample = (root / _from_root(path, root, base) for path in listed[:: 1 + len(listed) // _MOST_PROBED])
             if any(map(os.path.isfile, sample)):
                 return [_from_root(path, root, base) if path else empty for path in listed]
 
         def by_name(path: str) -> str | FdgError:
             found = self.find(path, by_name=True) or self.find(_UPLOAD_PREFIX.sub("", path), by_name=True)
-            found = found or self._by_uploaded_name.get(_UPLOAD_PREFIX.sub("", path).rpartition("/")[2], [])
+            found = found or self._by_tail.get("\0" + _UPLOAD_PREFIX.sub("", path).rpartition("/")[2], [])
             found = [place for place in found if place.startswith(f"{folder}/")] or found
             found = [place for place in found if role and role_in(folder_of(place)) == role] or found
             if len(found) > 1:
@@ -57,17 +57,10 @@ class PathIndex:
     def _by_tail(self) -> dict[str, list[str]]:
         index = defaultdict[str, list[str]](list)
         for path in self._list_paths():
-            tails = ("/".join(composed(path).split("/")[-depth:]) for depth in (1, 2))
+            tails = ["/".join(composed(path).split("/")[-depth:]) for depth in (1, 2)]
+            tails.append("\0" + re.sub(r"[^-\w.]", "", tails[0].replace(" ", "_")))  # Label Studio's name for an upload
             for key in {key for tail in tails for key in (tail, posixpath.splitext(tail)[0])}:
                 index[key].append(path)
-        return index
-
-    @cached_property
-    def _by_uploaded_name(self) -> dict[str, list[str]]:
-        """Label Studio stores "leaf (1).jpg" as leaf_1.jpg."""
-        index = defaultdict[str, list[str]](list)
-        for path in self._list_paths():
-            index[re.sub(r"[^-\w.]", "", composed(path).rpartition("/")[2].replace(" ", "_"))].append(path)
         return index
 
 

@@ -5,9 +5,10 @@ import json
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice, product
+from itertools import islice
 from pathlib import Path
 
 from ...errors import FdgError, first_few
@@ -17,6 +18,8 @@ IMAGE_ENDING = re.compile(r"(?i)\.(jpe?g|png|bmp|gif|tiff?|webp|heic|dcm)\b")
 
 _MOST_BYTES = 10**9
 _MOST_TITLE_ROWS = 1000
+_SEPARATORS = "\t;|,"  # A comma is the likeliest to stand inside a column's name.
+_FORMULA_GUARD = re.compile("^'(?=[=+@-])")  # It keeps a spreadsheet from running a cell, such as +ve.
 _PADDING = " \t\n\xa0\ufeff\x1a"
 _reader = partial(csv.reader, skipinitialspace=True)
 
@@ -46,16 +49,19 @@ def require_small(file: Path) -> None:
 
 
 def read_table(file: Path, rate: Callable[[list[str]], int] = lambda row: "path" in map(str.lower, row)) -> Table:
-    """A CSV file's header is the row that `rate` puts highest, under any separator. It may have none."""
+    """A CSV file's header is the line that `rate` puts highest. It may have none."""
     require_small(file)
     if file.suffix.lower() in (".jsonl", ".ndjson"):
         return table_of(file, _json_lines(file))
     with opened_text(file) as text:
         start = [line[:100_000] for line in islice(text, _MOST_TITLE_ROWS)] or ["\n"]
-    tries = list(product(range(len(start)), ",;\t|"))
-    rows = [_cells(next(_reader([start[at]], delimiter=sign))) for at, sign in tries]
-    header = max(rows, key=lambda row: (not IMAGE_ENDING.search(str(row)) and rate(row), any(row[1:]), len(row)))
-    above, separator = tries[rows.index(header)]
+    rows = [_cells(re.split(f"[{_SEPARATORS}]", line)) for line in start]
+    above = rows.index(max(rows, key=lambda row: (not IMAGE_ENDING.search(str(row)) and rate(row), any(row[1:]))))
+    sniffer, separator = csv.Sniffer(), ","
+    sniffer.preferred = list(_SEPARATORS)
+    with suppress(csv.Error):  # A table of one column has none.
+        separator = sniffer.sniff(re.sub('"[^"]*"', "name", start[above]), _SEPARATORS).delimiter
+    header = _cells(next(_reader([start[above]], delimiter=separator)))
     if any(map(IMAGE_ENDING.search, header)):
         header, above = [f"column {at + 1}" for at in range(len(header))], above - 1
     # Two columns of one name stay two, so that neither passes for the other.
@@ -82,7 +88,7 @@ def cell_text(value: object) -> str:
 
 
 def _cells(row: Iterable[str]) -> list[str]:
-    return [cell.strip(_PADDING).strip() for cell in row]
+    return [_FORMULA_GUARD.sub("", cell.strip(_PADDING).strip()) for cell in row]
 
 
 def _csv_rows(file: Path, separator: str, above: int, header: list[str]) -> Iterator[tuple[int, dict[str, str]]]:
@@ -91,7 +97,8 @@ def _csv_rows(file: Path, separator: str, above: int, header: list[str]) -> Iter
         reader, number = _reader(lines, delimiter=separator, strict=True), above + 1
         try:
             for cells in map(_cells, reader):
-                if any("\n" in cell and IMAGE_ENDING.search(cell.partition("\n")[2]) for cell in cells):
+                later = [cell.partition("\n")[2] for cell in cells if "\n" in cell]
+                if any(separator in line and IMAGE_ENDING.search(line) for line in later):
                     raise csv.Error("a cell takes in the rows after it")
                 if any(cells[len(header) :]):
                     raise FdgError(f"{file}, line {number}: more cells than the header has. Is a separator in a name?")

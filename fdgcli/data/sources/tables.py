@@ -24,10 +24,10 @@ def any_table(file: Path, given: Mapping[str, str]) -> Table:
 
         return parquet_table(file)
     if file.suffix.lower() in exports.ENDINGS:
-        return exports.read_export(file)
+        return exports.read_export(file, given)
     table = read_table(file, partial(rate_header, given=given))
     is_roboflow = file.name == "_classes.csv" and len(table.cells) > 2 and "label" not in given
-    return exports.as_roboflow(table) if is_roboflow else exports.as_label_studio(table)
+    return exports.as_roboflow(table) if is_roboflow else exports.as_label_studio(table, given)
 
 
 def add_tables(facts: Facts, root: Path, files: Sequence[Path], images: Sequence[str]) -> list[str]:

@@ -31,6 +31,7 @@ def words(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", name.lower())
 
 
+@lru_cache(maxsize=4096)
 def class_key(name: str) -> str:
     """What classes that differ only in spelling share. 7, 07, 7.0 and 7E+00 do too."""
     key = comparable_name(unicodedata.normalize("NFKC", name)).removesuffix(".")
