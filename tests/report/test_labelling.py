@@ -138,7 +138,6 @@ def test_names_stay_text_on_the_page_and_in_the_table(visit):
     assert [label for _, label in rows[:3]] == [classes[0], f"'{classes[1]}", "-1"]
 
 
-@pytest.mark.xfail(reason="the table reader does not take a quoted line break yet")
 def test_ask_shows_the_true_proportions_and_labels_reads_what_the_page_saves(fdg, visit, tmp_path):
     classes = ("+ve", "-ve", "a, b")
     fdg("augment", make_dataset(tmp_path / "odd", classes=classes), "--size", 32)
