@@ -1,8 +1,10 @@
 """The augment job: plan the chunks, write what is missing, then publish the manifest."""
 
+import gc
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -41,13 +43,26 @@ class Estimate:
     free: int
 
 
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """A listing is millions of small objects without cycles, which the collector would walk again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def augment(
     request: Request, arrays: Sequence[str], engines: Engines, progress: Progress, *, skip_bad: bool = False
 ) -> Manifest:
     request.earlier()
     if _needs_download(request):
         require_space(request.folder, _published_tasks(request, arrays), request.size)
-    listing = request.listing()
+    with _without_collecting():
+        listing = request.listing()
     for view, arrays_of_view in by_view(arrays).items():
         for note in view().stored_notes(arrays_of_view, request.size):
             log.warning("%s", note)
@@ -98,6 +113,7 @@ def add_arrays(workspace: Workspace, folder: Path, arrays: Sequence[str], engine
             publish(folder, before.model_copy(update={"chunks": chunks}), before)
 
 
+@_without_collecting()
 def estimate(request: Request, arrays: Sequence[str]) -> Estimate:
     """What `augment` would write. For a dataset that is still to be downloaded, by its published counts."""
     request.earlier()

@@ -4,6 +4,7 @@ import hashlib
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import count
 
 import numpy as np
 
@@ -30,13 +31,15 @@ def complete_split(entries: Sequence[Entry], groups: Ints, given: str) -> tuple[
     rows = [row for row, entry in enumerate(entries) if entry.domain not in with_validation and entry.role != TEST]
     if not rows:
         return "".join(roles.tolist()), given
-    held_out, is_grouped = _held_out(entries, rows, groups.tolist()), len(np.unique(groups[rows])) < len(rows)
+    held_out, is_grouped = _held_out(entries, np.array(rows), groups), bool(np.bincount(groups[rows]).max() > 1)
     if is_grouped and not held_out and not with_validation:
         raise TooFewGroups(
             "There are too few patients, lesions, slides or recordings to validate on some and train on the others. "
             "Add more. To let the images of one fall on both sides, which flatters the scores, add --columns group="
         )
-    if replaced := sorted({entries[row].domain for row in rows if entries[row].role == VALIDATION}):
+    if replaced := sorted(
+        {entries[row].domain for row in np.flatnonzero(roles == VALIDATION).tolist()} - with_validation
+    ):
         log.warning(
             "Every validation image of %s shows a subject or a picture that is trained on, so fdg splits anew.",
             first_few(replaced),
@@ -63,35 +66,40 @@ def warn_of_odd_split(train: Iterable[str], validation: Iterable[str], share: fl
         log.warning("More images%s validate (%d) than train (%d).", where, validated.total(), trained.total())
 
 
-def _held_out(entries: Sequence[Entry], rows: list[int], groups: list[int]) -> list[int]:
+def _held_out(entries: Sequence[Entry], rows: Ints, groups: Ints) -> list[int]:
     """About a tenth of each class of each domain, in whole groups, and never all of a class.
 
     The order hashes each image's own name, so only a domain that shares its patients can affect another's split.
     """
-
-    def shuffled(row: int) -> bytes:
-        domain, label, path, _, _ = entries[row]
-        return hashlib.blake2s(f"{domain}/{label}/{path.rpartition('/')[2]}".encode(errors="surrogateescape")).digest()
-
-    numbers = dict[tuple[str, str], int]()
-    cells = [numbers.setdefault(entry[:2], len(numbers)) for entry in entries]  # a class of a domain
-    totals = Counter(map(cells.__getitem__, rows))
-    wanted = {cell: max(round(_SHARE * total), min(total - 1, 1)) for cell, total in totals.items()}
-    taken, held_out, members = dict.fromkeys(totals, 0), set[int](), defaultdict[int, list[int]](list)
-    for row in sorted(rows, key=shuffled):
+    names = (f"{domain}/{label}/{path[path.rfind('/') + 1 :]}" for domain, label, path, _, _ in entries)
+    hashes = b"".join([hashlib.blake2s(name.encode(errors="surrogateescape")).digest()[:8] for name in names])
+    order = rows[np.frombuffer(hashes, ">u8")[rows].argsort(kind="stable")]
+    numbers = defaultdict[tuple[str, str], int](count().__next__)
+    cells = np.array([numbers[entry[:2]] for entry in entries])  # A cell is a class of a domain.
+    totals = np.bincount(cells[rows]).tolist()
+    wanted = [max(round(_SHARE * total), min(total - 1, 1)) for total in totals]
+    taken, held_out, members = [0] * len(totals), set[int](), defaultdict[int, list[int]](list)
+    is_alone = np.bincount(groups[rows])[groups[order]] == 1
+    for row in order[~is_alone].tolist():
         members[groups[row]].append(row)
+
+    def offer(group: list[int], is_first_round: bool) -> None:
+        sizes = Counter(cells[group].tolist()).items()
+        gain = sum(abs(wanted[cell] - taken[cell]) - abs(wanted[cell] - taken[cell] - size) for cell, size in sizes)
+        is_wanted = gain > 0 if is_first_round else any(taken[cell] == 0 for cell, _ in sizes)
+        if is_wanted and all(taken[cell] + size < totals[cell] for cell, size in sizes):
+            held_out.update(group)
+            for cell, size in sizes:
+                taken[cell] += size
+
     # First the groups that bring the counts nearer. Then, for a class that has none yet, its smallest.
-    for is_first in (True, False):
-        for group in members.values() if is_first else sorted((g for g in members.values() if len(g) > 1), key=len):
-            if len(group) == 1:  # most images, which spares them the sums below
-                if taken[cell := cells[group[0]]] < wanted[cell] and taken[cell] + 1 < totals[cell]:
-                    held_out.add(group[0])
-                    taken[cell] += 1
-                continue
-            sizes = Counter(cells[row] for row in group).items()
-            gain = sum(abs(wanted[cell] - taken[cell]) - abs(wanted[cell] - taken[cell] - size) for cell, size in sizes)
-            is_wanted = gain > 0 if is_first else any(taken[cell] == 0 for cell, _ in sizes)
-            if is_wanted and all(taken[cell] + size < totals[cell] for cell, size in sizes):
-                held_out.update(group)
-                taken |= {cell: taken[cell] + size for cell, size in sizes}
+    for row, cell, alone in zip(order.tolist(), cells[order].tolist(), is_alone.tolist(), strict=True):
+        if not alone:
+            if members[groups[row]][0] == row:
+                offer(members[groups[row]], is_first_round=True)
+        elif taken[cell] < wanted[cell] and taken[cell] + 1 < totals[cell]:  # most images, which need no sums
+            held_out.add(row)
+            taken[cell] += 1
+    for group in sorted(members.values(), key=len):
+        offer(group, is_first_round=False)
     return sorted(held_out)

@@ -68,11 +68,9 @@ class Source:
         facts.add(table, index.locate(table.cells[column], file, file.parent, Path.cwd()), "")
         if "label" not in facts.used:
             facts.choose_label()
-        is_metadata = file.stem.lower() == "metadata"
+        home = file.parent if file.stem.lower() == "metadata" else file
         is_review = {"suggested", "reason"} <= table.cells.keys()  # `fit --review` lists images where they lie.
-        return self._labelled(
-            file.parent, bare_name(file.parent if is_metadata else file), facts, is_metadata or is_review
-        )
+        return self._labelled(file.parent, bare_name(home), facts, home != file or is_review)
 
     def _labelled(self, root: Path, name: str, facts: Facts, folders_name: bool = True) -> Found:
         """Folders give what the tables lack: the split, groups and, if `folders_name`, domains and class names."""
@@ -128,7 +126,7 @@ class Source:
             return None
         pictures = without_masks(root, images)
         unlabelled = set(filter(UNLABELLED_FOLDER.search, set(map(folder_of, pictures))))
-        usable = [path for path in pictures if folder_of(path) not in unlabelled]
+        usable = [path for path in pictures if folder_of(path) not in unlabelled] if unlabelled else pictures
         try:
             meanings, problem = read_folders(usable, self.hints.layout, self.classes), ""
         except FdgError as unclear:

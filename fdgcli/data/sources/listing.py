@@ -35,9 +35,9 @@ def list_images(
     parts = [Source(path, hints, known, lists_folder).read() for path in sources]
     root, entries, split = parts[0] if len(parts) == 1 else _as_sites(site_names(sources), parts)
     entries = checks.with_one_spelling(entries)
-    found = {entry.domain for entry in entries}
-    domains = tuple(name for name in (catalog.datasets()[known].domains if known else sorted(found)) if name in found)
-    entries.sort(key=(lambda entry: (domains.index(entry.domain), entry)) if known else None)
+    order = [*catalog.datasets()[known].domains] if known else []
+    entries.sort(key=(lambda entry: (order.index(entry.domain), entry)) if known else None)
+    domains = tuple(dict.fromkeys(entry.domain for entry in entries))
     log.info("%s", checks.describe(entries))
     checks.require_matching_names(entries, are_chosen=bool(known) or CLASS in hints.layout or "label" in hints.columns)
     if known:

@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
+from string import ascii_letters
 
 from PIL import Image
 
@@ -11,7 +12,6 @@ from .entries import folder_of, warn_left_out
 
 _WORDS = r"masks?|segs?|segmentations?|gt|ground[ _-]?truths?|labels?|annotations?|trimaps?|thumbnails|superpixels"
 _MASK_WORD = re.compile(rf"(?=[mslgat])(?<![a-z])({_WORDS})(?![a-z])")
-_LAST_WORD = re.compile(r"[ _.-][A-Za-z]+$")
 
 
 def without_masks(root: Path, paths: Sequence[str]) -> list[str]:
@@ -20,14 +20,15 @@ def without_masks(root: Path, paths: Sequence[str]) -> list[str]:
     suspects = defaultdict[tuple[str, str], list[str]](list)  # by the folder that holds them, and what marks them
     for path in paths:
         stem, _, ending = path.rpartition(".")
+        base = stem.rstrip(ascii_letters)  # "scan_" of scan_anno
         if word := _MASK_WORD.search(stem.lower()):
             before, after = stem[: word.start()], stem[word.end() :]
             suspects[folder_of(before), word[0]].append(path)
             # As in scan_mask.png beside scan.png, and in masks/ beside images/.
             if before[:-1] in stems or (after[:1] == "/" and (root / f"{before}images").is_dir()):
                 masks.add(path)
-        elif stems[stem] > 1 or ((word := _LAST_WORD.search(stem)) and stem[: word.start()] in stems):
-            suspects[folder_of(path), word[0] if word else ending].append(path)
+        elif stems[stem] > 1 or (base != stem and base[-1:] in " _.-" and base[:-1] in stems):
+            suspects[folder_of(path), ending if stems[stem] > 1 else stem[len(base) - 1 :]].append(path)
     for (folder, _), files in suspects.items():
         if not masks.issuperset(files) and _look_like_masks(root, files):
             marked = {*files, *masks}

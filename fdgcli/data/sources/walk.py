@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from itertools import filterfalse
 from pathlib import Path
 
 _LITTER = {
@@ -42,7 +43,7 @@ def all_files(root: Path) -> tuple[list[str], list[str]]:
     """The images and the other files, as sorted paths from the folder, with forward slashes."""
     paths = sorted(_walk(root))
     images = list(filter(is_image_name, paths))
-    return images, sorted(set(paths).difference(images))
+    return images, list(filterfalse(is_image_name, paths)) if len(images) < len(paths) else []
 
 
 def image_files(root: Path) -> list[str]:
