@@ -6,6 +6,7 @@ So a resumed run needs no saved generator, and two methods with one seed see the
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -120,9 +121,11 @@ class Sampler:
     def _batch(self, step: int) -> Ints:
         if self._per_domain:
             rng = generator(self._settings.seed, "rows", step)
-            return np.concatenate(
-                [rng.choice(rows, self._per_domain, p=self._chances(rows)) for rows in self._by_domain]
-            )
+            if self._weights is None:
+                return np.concatenate([rng.choice(rows, self._per_domain) for rows in self._by_domain])
+            # This is what `choice` does with chances, which it would sum anew at each step.
+            drawn = (shares.searchsorted(rng.random(self._per_domain), "right") for shares in self._cumulative_chances)
+            return np.concatenate([rows[places] for rows, places in zip(self._by_domain, drawn, strict=True)])
         epoch, place = divmod(step, self.steps_per_epoch)
         if self._shuffled[0] != epoch:
             rng, rows = generator(self._settings.seed, "order", epoch), self._rows
@@ -131,6 +134,11 @@ class Sampler:
             )
             self._shuffled = (epoch, order)
         return self._shuffled[1][place * self.batch_size : (place + 1) * self.batch_size]
+
+    @cached_property
+    def _cumulative_chances(self) -> list[NDArray[Any]]:
+        sums = (np.cumsum(np.asarray(self._chances(rows))) for rows in self._by_domain)
+        return [total / total[-1] for total in sums]
 
     def _chances(self, rows: Ints) -> NDArray[Any] | None:
         return None if self._weights is None else self._weights[rows] / self._weights[rows].sum()

@@ -1,6 +1,7 @@
 """Two ways to bring a step's stored uint8 images to the device: keep them there, or stream them."""
 
-from collections.abc import Generator, Iterable, Sequence
+import itertools
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from typing import Any, Protocol
@@ -14,7 +15,7 @@ from fdg_kernels.torch_ops import upload
 
 from ..data.shards import Shards
 from ..methods.view import ORIGINAL, View
-from ..models.scoring import row_batches
+from ..models.embed import row_batches
 from ..runtime.hardware import Hardware
 from ..runtime.overlap import map_ahead
 from .draws import Draws
@@ -25,6 +26,8 @@ Fetched = tuple[Draws, dict[str, Tensor]]
 _PREFETCH = 3
 # On a CPU, handing the GIL back and forth at each read costs more than reading a smaller image in line.
 _SMALLEST_PREFETCHED = 48
+# Opening a shard costs more than reading such an image. In a large dataset, one step would open one for each image.
+_STEPS_READ_TOGETHER = 16
 _LOAD_ROWS = 128
 # The rest of the free memory is for the network and its activations.
 _RESIDENT_SHARE = 0.4
@@ -84,11 +87,11 @@ class StreamingFeed:
     def __call__(self, steps: Iterable[Draws]) -> Generator[Fetched, None, None]:
         on_gpu = self._device.type == "cuda"
         if on_gpu or self._shards.manifest.size >= _SMALLEST_PREFETCHED:
-            batches = map_ahead(self._read, steps, _PREFETCH, threads=_PREFETCH if on_gpu else 1)
+            groups = map_ahead(self._read, ([draws] for draws in steps), _PREFETCH, threads=_PREFETCH if on_gpu else 1)
         else:
-            batches = (self._read(draws) for draws in steps)
-        with closing(batches):
-            for draws, on_host in batches:
+            groups = (self._read(group) for group in _in_groups(steps))
+        with closing(groups):
+            for draws, on_host in itertools.chain.from_iterable(groups):
                 # The host runs ahead of the GPU, so this copy overlaps the step before.
                 with self._runtime.stream(self._side_stream):
                     images = {view: part.to(self._device, non_blocking=True) for view, part in on_host.items()}
@@ -99,17 +102,26 @@ class StreamingFeed:
                         part.record_stream(main_stream)
                 yield draws, images
 
-    def _read(self, draws: Draws) -> Fetched:
-        images = {}
+    def _read(self, steps: list[Draws]) -> list[Fetched]:
+        rows, by_step = np.concatenate([draws.rows for draws in steps]), {}
         for view, arrays in self._stored.items():
-            images[view] = _buffer(self._device, len(draws.rows), *self._shards.shape(arrays[0]))
+            read = _buffer(self._device, len(rows), *self._shards.shape(arrays[0]))
+            picks = np.concatenate([draws.picks(view) for draws in steps])
             for pick, array in enumerate(arrays):
-                places = np.flatnonzero(draws.picks(view) == pick)
-                self._shards.read_into(images[view].numpy(), places, draws.rows[places], array)
-        for host_view in self._host_views:
+                places = np.flatnonzero(picks == pick)
+                self._shards.read_into(read.numpy(), places, rows[places], array)
+            by_step[view] = read.chunk(len(steps))
+        fetched = [(draws, {view: parts[n] for view, parts in by_step.items()}) for n, draws in enumerate(steps)]
+        for (draws, images), host_view in itertools.product(fetched, self._host_views):
             computed = host_view.compute(images[ORIGINAL], draws.choices[host_view.name])
             images[host_view.name] = _buffer(self._device, *computed.shape).copy_(computed)
-        return draws, images
+        return fetched
+
+
+def _in_groups(steps: Iterable[Draws]) -> Iterator[list[Draws]]:
+    remaining = iter(steps)
+    while group := list(itertools.islice(remaining, _STEPS_READ_TOGETHER)):
+        yield group
 
 
 def _read(shards: Shards, array: str, device: torch.device, rows: Ints) -> Tensor:
