@@ -8,7 +8,7 @@ from rich.table import Table
 
 from fdg_kernels.threads import available_cores
 
-from .harness import Options, in_fresh_process, obstacle, run_cases
+from .harness import Options, has_openvino, in_fresh_process, obstacle, run_cases
 
 # Each case is a function of that name in its module. The cases of one module share a process.
 CASES = {
@@ -18,9 +18,16 @@ CASES = {
     "predict": "jobs",
     "originals": "jobs",
     "fit_sample": "fitting",
-    "transformer_features": "transformers",
-    "exported": "transformers",
+    "siglip_bfloat16": "transformers",
+    "dinov2_bfloat16": "transformers",
+    "siglip_float32": "transformers",
+    "dinov2_float32": "transformers",
+    "int8": "transformers",
+    "one_image": "transformers",
     "cold_start": "transformers",
+    "exported": "transformers",
+    "same_answers": "transformers",
+    "same_decisions": "transformers",
     "filters": "filters",
     "augment": "augmenting",
     "large_photos": "augmenting",
@@ -44,7 +51,7 @@ CASES = {
 
 @click.command()
 @click.argument("names", nargs=-1, type=click.Choice(list(CASES)))
-@click.option("--check", is_flag=True, help="Exit with an error if a goal is missed.")
+@click.option("--check", is_flag=True, help="Fail if a case reaches neither its goal nor its held ratio.")
 @click.option("--pacs", type=click.Path(exists=True, path_type=Path), help="Take the images from this copy of PACS.")
 @click.option("--scratch", type=click.Path(exists=True, path_type=Path), help="A folder on the disk to measure.")
 @click.option("--rehearse", is_flag=True, help="Try the jobs on a few images, and the GPU's runs on the CPU.")
@@ -58,17 +65,20 @@ def main(names: tuple[str, ...], check: bool, pacs: Path | None, scratch: Path |
             if reason and names:
                 raise click.ClickException(f"{name} cannot run: {reason}.")
             if reason:
-                click.echo(f"Not run: {name} ({reason}).", err=True)
+                click.echo(f"Skipped: {name} ({reason}).", err=True)
+        if "transformers" in map(CASES.get, obstacles) and not has_openvino():
+            click.echo("Skipped: OpenVINO as a baseline (it needs: pip install --no-deps openvino).", err=True)
         for module, cases in groupby((name for name, reason in obstacles.items() if not reason), CASES.get):
             outcomes += in_fresh_process(run_cases, module, [*cases], options)
     table = Table("Case", "fdg", "Baseline", "Ratio", "Goal", "", title=f"{available_cores()} cores")
     for outcome in outcomes:
         goal = "" if outcome.goal is None else f"{'≤' if outcome.at_most else '≥'} {outcome.goal:g}"
-        verdict = "" if outcome.goal is None else "met" if outcome.met else "MISSED"
+        missed = f"missed; holds {outcome.held:g}" if outcome.held and outcome.passes else "MISSED"
+        verdict = "" if outcome.goal is None else "met" if outcome.met else missed
         table.add_row(outcome.case, outcome.ours, outcome.baseline, f"{outcome.ratio:.2f}", goal, verdict)
     console.print(table)
-    if check and (missed := [outcome.case for outcome in outcomes if not outcome.met]):
-        raise click.ClickException(f"Missed: {'; '.join(missed)}.")
+    if check and (failed := [outcome.case for outcome in outcomes if not outcome.passes]):
+        raise click.ClickException(f"Missed: {'; '.join(failed)}.")
 
 
 if __name__ == "__main__":

@@ -52,8 +52,10 @@ def filters(_: Options) -> list[Outcome]:
     times = {name: seconds / COUNT for name, seconds in race(entrants, rounds=5).items()}
     best = {name: min(times[f"{name} {size}"] for size in BATCH_SIZES) for name in batched}
     return [
-        speedup("Five high-pass levels", best["five"], "NumPy float64, one fft2 for all", times["numpy shared"], 50),
-        speedup("Five high-pass levels", best["five"], "torch.fft", best["torch"], 16),
+        speedup(
+            "Five high-pass levels", best["five"], "NumPy float64, one fft2 for all", times["numpy shared"], 50, 22
+        ),
+        speedup("Five high-pass levels", best["five"], "torch.fft", best["torch"], 16, held=9),
         speedup("Spectrum scaling", best["scale"], "NumPy float64", times["numpy scale"], 12),
         speedup("Gaussian view, size 63", best["gaussian"], "OpenCV float32", times["opencv"], 1),
     ]

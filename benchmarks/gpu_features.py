@@ -38,7 +38,7 @@ def gpu_features(options: Options) -> list[Outcome]:
 
     files, probabilities = sorted(source.glob("sketch/*/*"))[:8], []
     for device in (options.gpu, "cpu"):
-        answers = predict_images(run.path, files, top=7, device=device, workspace=workspace.root)["predictions"]
+        answers = predict_images(run.path, files, top=7, precision="float32", device=device)["predictions"]
         by_class = [sorted(zip(answer["classes"], answer["probabilities"], strict=True)) for answer in answers]
         probabilities.append(np.array([[value for _, value in pairs] for pairs in by_class]))
     gap = float(np.abs(probabilities[0] - probabilities[1]).max())

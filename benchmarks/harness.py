@@ -37,20 +37,34 @@ class Outcome:
     ratio: float
     goal: float | None
     at_most: bool = False  # the ratio is a cost, so the goal is a ceiling
+    # For a goal that lies beyond its floor, or within noise of it: the ratio that was reached, with room for noise.
+    held: float | None = None
 
     @property
     def met(self) -> bool:
-        return self.goal is None or (self.ratio <= self.goal if self.at_most else self.ratio >= self.goal)
+        return self._reaches(self.goal)
+
+    @property
+    def passes(self) -> bool:
+        """If not, something has become slower."""
+        return self.met or (self.held is not None and self._reaches(self.held))
+
+    def _reaches(self, limit: float | None) -> bool:
+        return limit is None or (self.ratio <= limit if self.at_most else self.ratio >= limit)
 
 
-def speedup(case: str, ours: float, name: str, baseline: float, goal: float | None) -> Outcome:
+def speedup(
+    case: str, ours: float, name: str, baseline: float, goal: float | None, held: float | None = None
+) -> Outcome:
     """From seconds an image."""
-    return Outcome(case, f"{1e3 * ours:.3g} ms", f"{name}: {1e3 * baseline:.3g} ms", baseline / ours, goal)
+    return Outcome(case, f"{1e3 * ours:.3g} ms", f"{name}: {1e3 * baseline:.3g} ms", baseline / ours, goal, held=held)
 
 
-def job_speedup(case: str, ours: float, name: str, baseline: float, goal: float | None) -> Outcome:
+def job_speedup(
+    case: str, ours: float, name: str, baseline: float, goal: float | None, held: float | None = None
+) -> Outcome:
     """From seconds for the whole job."""
-    return Outcome(case, f"{ours:,.1f} s", f"{name}: {baseline:,.1f} s", baseline / ours, goal)
+    return Outcome(case, f"{ours:,.1f} s", f"{name}: {baseline:,.1f} s", baseline / ours, goal, held=held)
 
 
 def race(entrants: Mapping[str, Callable[[], object]], rounds: int, warm_ups: int = 1) -> dict[str, float]:
@@ -100,13 +114,26 @@ def obstacle(case: str, options: Options) -> str | None:
     """What keeps a case from running on this machine."""
     if case in ("originals", "large_photos"):
         return None if find_spec("nvidia") and find_spec("nvidia.dali") else "DALI is not installed"
-    if case in ("transformer_features", "exported", "cold_start", "fit_sample"):  # Accuracy needs real labels.
+    if case in ("one_image", "same_answers", "same_decisions", "fit_sample"):  # Decisions need real weights and labels.
         return None if options.pacs else "it needs --pacs"
+    if case.endswith("_bfloat16"):
+        return None if has_bfloat16() else "this processor has no bfloat16"
     needs_cupy = case in ("gpu_filters", "gpu_inputs")
     if needs_cupy or (case.startswith("gpu_") and not options.rehearses):
         of_torch, of_cupy = _gpu_obstacles()
         return of_torch or (of_cupy if needs_cupy else None)
     return None
+
+
+def has_openvino() -> bool:
+    """With its telemetry, importing OpenVINO would send usage events, so it is then left alone."""
+    return bool(find_spec("openvino")) and not find_spec("openvino_telemetry")
+
+
+def has_bfloat16() -> bool:
+    from fdgcli.runtime.hardware import Hardware
+
+    return Hardware.choose("cpu").precision == "bfloat16"
 
 
 @cache

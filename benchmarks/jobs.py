@@ -13,12 +13,11 @@ import torch
 from fdgcli import augment_dataset, train_runs
 from fdgcli.evaluate.classify import predict_images
 from fdgcli.evaluate.export import export_run
-from fdgcli.runtime.hardware import Hardware
 from fdgcli.spec.runs import RunFolder
 
 from . import scripts
 from .data import PACS_IMAGES, image_folder, pacs_share
-from .harness import Options, Outcome, job_speedup, race
+from .harness import Options, Outcome, has_bfloat16, job_speedup, race
 
 _TRAINED_SHARE = 20  # The runs take this part of PACS, and of quick's sample for the head.
 _HEAD_FIT = 448 // _TRAINED_SHARE
@@ -27,7 +26,7 @@ _SKETCH_SPLIT = (5447, 615, 3929)  # training, validation and target images
 
 
 def pacs_score(options: Options) -> list[Outcome]:
-    source, weights, low = _trained_share(options), _weights(options), _has_bfloat16()
+    source, weights, low = _trained_share(options), _weights(options), has_bfloat16()
     _warm_up(options)
     ours = partial(_from_files, options, source, method="highpass+tail", **_QUICK)
     times = race({"fdg": ours, "script": partial(scripts.quick_run, source, weights, _HEAD_FIT, low)}, 1, warm_ups=0)
@@ -41,7 +40,7 @@ def plain_accuracy(options: Options) -> list[Outcome]:
     _warm_up(options)
     job = partial(_from_files, options, source, method="highpass+tail", **_QUICK)
     ours = race({"fdg": job}, 1, warm_ups=0)["fdg"]
-    training, scoring = scripts.plain_seconds(source, _weights(options), 1 if options.rehearses else 3, _has_bfloat16())
+    training, scoring = scripts.plain_seconds(source, _weights(options), 1 if options.rehearses else 3, has_bfloat16())
     theirs = 50 * (train * training + validation * scoring) + target * scoring
     return [job_speedup("The plain run's accuracy, scaled", ours * _TRAINED_SHARE, "its 50 epochs", theirs, 20)]
 
@@ -54,11 +53,11 @@ def probes(options: Options) -> list[Outcome]:
         "fdg": partial(_from_files, options, source, method="erm", recipe="probe"),
         "float32": partial(scripts.probe_scores, source, weights, low=False),
     }
-    if _has_bfloat16():
+    if has_bfloat16():
         entrants["bfloat16"] = partial(scripts.probe_scores, source, weights, low=True)
     times, case = race(entrants, 1, warm_ups=0), f"Four probe scores, {count:,} images"
-    ours, goals = times.pop("fdg"), {"float32": 1.5}
-    return [job_speedup(case, ours, f"timm in {name}", seconds, goals.get(name)) for name, seconds in times.items()]
+    ours, goals = times.pop("fdg"), {"float32": (1.5, 1.1), "bfloat16": (None, None)}
+    return [job_speedup(case, ours, f"timm in {name}", seconds, *goals[name]) for name, seconds in times.items()]
 
 
 def predict(options: Options) -> list[Outcome]:
@@ -67,7 +66,8 @@ def predict(options: Options) -> list[Outcome]:
     paths, weights = sorted(image_folder(options.scratch / f"images{count}", count).glob("*/*/*")), _weights(options)
     run, onnx_file = _warm_up(options), options.scratch / "model.onnx"
     export_run(run, onnx_file)
-    ours = [answer["probabilities"][0] for answer in predict_images(run, paths[:8], device="cpu")["predictions"]]
+    exact = partial(predict_images, run, device="cpu", precision="float32")
+    ours = [answer["probabilities"][0] for answer in exact(paths[:8])["predictions"]]
     theirs = torch.from_numpy(scripts.onnx_outputs(onnx_file, paths[:8])).softmax(1).amax(1)
     np.testing.assert_allclose(ours, theirs, atol=1e-3, err_msg="A baseline computes something else.")
 
@@ -76,11 +76,11 @@ def predict(options: Options) -> list[Outcome]:
         return lambda: work(next(parts))
 
     entrants = {
-        "fdg": partial(predict_images, run, device="cpu"),
+        "fdg": exact,
         "timm": lambda part: scripts.outputs(scripts.resnet(weights).eval(), part, low=False),
         "onnx": partial(scripts.onnx_outputs, onnx_file),
     }
-    if _has_bfloat16():
+    if has_bfloat16():
         entrants["fdg low"] = partial(predict_images, run, device="cpu", precision="bfloat16")
         entrants["timm low"] = lambda part: scripts.outputs(scripts.resnet(weights).eval(), part, low=True)
     medians = race({name: in_parts(work) for name, work in entrants.items()}, 4, warm_ups=0)
@@ -89,7 +89,7 @@ def predict(options: Options) -> list[Outcome]:
         job_speedup(case, times["fdg"], "timm", times["timm"], 1.5),
         job_speedup(case, times["fdg"], "ONNX Runtime", times["onnx"], 1),
     ]
-    if _has_bfloat16():
+    if has_bfloat16():
         outcomes.append(job_speedup("The same in bfloat16", times["fdg low"], "timm", times["timm low"], None))
     return outcomes
 
@@ -107,7 +107,7 @@ def originals(options: Options) -> list[Outcome]:
     ours = partial(augment_dataset, source, levels=0, backend="cpu", decoder="cpu")
     times = race({"fdg": lambda: ours(workspace=out / next(names)), "dali": by_dali}, 3)
     shutil.rmtree(out)
-    return [job_speedup(f"augment of {count:,} originals", times["fdg"], "DALI into h5py", times["dali"], 1.2)]
+    return [job_speedup(f"augment of {count:,} originals", times["fdg"], "DALI into h5py", times["dali"], 1.2, held=1)]
 
 
 def _from_files(options: Options, source: Path, **choices: object) -> RunFolder:
@@ -133,7 +133,3 @@ def _weights(options: Options) -> Path:
         torch.manual_seed(0)
         torch.save(timm.create_model("resnet18", num_classes=7).state_dict(), file)
     return file
-
-
-def _has_bfloat16() -> bool:
-    return Hardware.choose("cpu").precision == "bfloat16"

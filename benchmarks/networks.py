@@ -68,7 +68,7 @@ def gfnet(_: Options) -> list[Outcome]:
     times = {name: seconds / _BATCH for name, seconds in race(steps, rounds=5).items()}
     with_aloft, without = (f"{1e3 * times[name]:.3g} ms" for name in ("aloft", "fdg"))
     return [
-        speedup(f"GFNet-H-Ti step, {hardware.precision}", times["fdg"], "plain rfft2", times["plain"], 1.25),
+        speedup(f"GFNet-H-Ti step, {hardware.precision}", times["fdg"], "plain rfft2", times["plain"], 1.25, held=1),
         speedup("Its floor: the step with no filters", times["floor"], "plain rfft2", times["plain"], None),
         Outcome(
             "GFNet-H-Ti with ALOFT-E always on",

@@ -28,8 +28,7 @@ ONE_IMAGE = """
 import sys, timm, torch
 from PIL import Image
 name, weights, classes, image = sys.argv[1:]
-model = timm.create_model(name, img_size=224, num_classes=int(classes)).eval()
-model.load_state_dict(torch.load(weights))
+model = timm.create_model(name, img_size=224, num_classes=int(classes), checkpoint_path=weights).eval()
 prepare = timm.data.create_transform(224, mean=model.pretrained_cfg["mean"], std=model.pretrained_cfg["std"])
 with torch.inference_mode():
     print(model(prepare(Image.open(image).convert("RGB"))[None]).softmax(1).topk(3))
@@ -170,6 +169,20 @@ def onnx_session(file: Path) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = available_cores()
     return onnxruntime.InferenceSession(file, options)
+
+
+def openvino_model(file: Path, low: bool) -> Callable:
+    import openvino
+
+    config = {"INFERENCE_NUM_THREADS": available_cores(), "INFERENCE_PRECISION_HINT": "bf16" if low else "f32"}
+    return openvino.Core().compile_model(file, "CPU", config)
+
+
+@torch.inference_mode()
+def in_batches(model: Callable, paths: Sequence[Path], size: int) -> None:
+    """Beside a transformer, decoding in line costs less than starting a DataLoader's workers."""
+    for start in range(0, len(paths), size):
+        model(torch.stack([resized(Image.open(path).convert("RGB")) for path in paths[start : start + size]]))
 
 
 def onnx_outputs(file: Path, paths: Sequence[Path]) -> np.ndarray:
