@@ -134,7 +134,7 @@ def augment_dataset(
     seconds = time.monotonic() - started
     for reason, other in {other.reason: other for other in reversed(worth_trying(manifest))}.items():
         flags = ["--size", str(other.size), *["--pad"] * other.padded, "--name", request.name + other.suffix]
-        log.info("%s If that matters, run: %s", reason, shlex.join(["fdg", "augment", request.name, *flags]))
+        log.info("%s If that matters, repeat fdg augment with: %s", reason, shlex.join(flags))
     return (
         outcome
         | {field: getattr(manifest, field) for field in _FROM_MANIFEST}

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -103,7 +104,8 @@ def add_arrays(workspace: Workspace, folder: Path, arrays: Sequence[str], engine
         tasks = [Task(chunk.key, len(chunk.roles)) for chunk in before.chunks]
         survey(folder, tasks, _with_stored(arrays, before), before)
         if broken := [shard_name(ORIGINAL, task.key) for task in tasks if ORIGINAL in task.missing]:
-            raise FdgError(f"Missing or damaged in {folder}: {first_few(broken)}. Run: fdg augment {folder.name}")
+            command = f"fdg augment {shlex.quote(folder.name)}"
+            raise FdgError(f"Missing or damaged in {folder}: {first_few(broken)}. Run: {command}")
         if any(task.missing for task in tasks):
             ShardWriter(workspace, folder, None, before.size, before.classes, before.domains, engines).complete(
                 tasks, progress

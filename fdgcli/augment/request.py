@@ -68,8 +68,6 @@ class Request:
             raise FdgError(f"{dataset} does not exist.")
 
         before = _manifest_in(workspace.shards / name)
-        if not before and not known and source is None:  # A prepared dataset is stored again, under another name.
-            before = _manifest_in(workspace.shards / dataset)
         if before and source is None and known in (None, before.known):
             known, source = before.known, Path(before.source) if before.source else None
             sites = tuple(map(Path, before.sites))

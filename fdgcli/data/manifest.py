@@ -1,6 +1,7 @@
 """The manifest that lists a dataset's shards. It is written last, so what it lists is whole."""
 
 import hashlib
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, Self
@@ -190,4 +191,6 @@ def shard_folder(workspace: Workspace, dataset: str | None) -> Path:
         raise unknown(f"dataset in {workspace.root}:", dataset, names)
     missing = f"'{dataset}' is not" if dataset else "No dataset is"
     lost = "".join(f" {describe_unfinished(workspace.shards / name)}" for name in orphans)
-    raise FdgError(f"{missing} prepared in {workspace.root}.{lost} Run: fdg augment {dataset or 'DATASET'}")
+    raise FdgError(
+        f"{missing} prepared in {workspace.root}.{lost} Run: fdg augment {shlex.quote(dataset or 'DATASET')}"
+    )

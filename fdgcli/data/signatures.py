@@ -38,6 +38,7 @@ _FEW = 4  # An image's look is rare if no more images than these are near enough
 _ROUNDING = 0.1
 
 _TREES, _LARGEST_LEAF = 6, 96
+_TREES_OF_A_RULE = 2  # A rule turns a few copies apart, and another rule other ones.
 _FLOATS_AT_ONCE = 2**18  # They stay in the processor's cache.
 
 
@@ -97,8 +98,9 @@ def likely_copies(signatures: Signatures) -> tuple[Ints, Flags, Ints]:
     depth = max(0, math.ceil(math.log2(count / _LARGEST_LEAF)))
     leaf_size = math.ceil(count / 2**depth)
     crowds, is_common, found = np.full(count, np.inf, np.float32), np.zeros(count, bool), []
-    for _ in range(_TREES if depth else _TREES // 2):
-        aligned = _aligned(points, rng.standard_normal(SIGNATURE_LENGTH, np.float32))
+    for tree in range(_TREES):
+        if tree % _TREES_OF_A_RULE == 0:
+            aligned = _aligned(points, rng.standard_normal(SIGNATURE_LENGTH, np.float32))
         leaves = np.resize(rng.permutation(count), (1, leaf_size * 2**depth))  # A few rows repeat, to fill the leaves.
         for heights in rng.standard_normal((depth, SIGNATURE_LENGTH), np.float32) @ aligned.T:
             half = leaves.shape[1] // 2

@@ -1,6 +1,7 @@
 """`fdg clean` as a function."""
 
 import os
+import shlex
 import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -180,7 +181,7 @@ def _require_unneeded(workspace: Workspace, named: set[Path], kept: Sequence[Lis
         if needing := _runs_that_need(workspace, path, kept):
             raise FdgError(
                 f"{path.name} is needed by {counted(len(needing), 'run')}, so nothing was removed. "
-                f"To remove it, name them too: {first_few(needing, 3)}."
+                f"To remove them too, run: {shlex.join(['fdg', 'clean', path.name, *needing])}"
             )
 
 

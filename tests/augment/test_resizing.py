@@ -70,11 +70,11 @@ def test_what_is_worth_trying(fdg, tmp_path, sizes, expected):
 
 
 @pytest.mark.parametrize("decoder", DECODERS)
-def test_the_advised_command_stores_padded_images_and_is_remembered(fdg, tmp_path, decoder):
+def test_the_advised_flags_store_padded_images_and_are_remembered(fdg, tmp_path, decoder):
     source = make(tmp_path / "grains", long=(90, 30), round=(45, 45))
     fdg("augment", source, *PLAIN, "--name", "my rice")
-    advice = shlex.split(fdg.stderr.partition("run: fdg ")[2].splitlines()[0])
-    name = fdg(*advice, "--levels", 0, "--decoder", decoder)["dataset"]
+    advice = shlex.split(fdg.stderr.partition("augment with: ")[2].splitlines()[0])
+    name = fdg("augment", source, *PLAIN, *advice, "--decoder", decoder)["dataset"]
     images = stored(fdg("augment", name, "--levels", 0)["shards"])
     np.testing.assert_array_equal(images["long/0.jpg"], resized(Image.open(source / "long/0.jpg"), 32, padded=True))
 

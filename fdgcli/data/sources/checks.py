@@ -63,9 +63,8 @@ def compare_with_published(dataset: catalog.Dataset, entries: Sequence[Entry]) -
     sizes = {name: domain.images for name, domain in dataset.domains.items() if counts[name] != domain.images}
     differences = [f"{name} has {counts[name]:,} images, not {size:,}" for name, size in sizes.items()]
     differences += [f"there are {classes} classes, not {dataset.class_count}"] * (classes != dataset.class_count)
-    differences += ["it lacks the official split lists, which --splits DIR takes"] * bool(
-        dataset.lists and not any(entry.role for entry in entries)
-    )
+    lacks_lists = dataset.lists and not any(entry.role for entry in entries)
+    differences += ["it lacks the official split lists, which --splits DIR takes"] * bool(lacks_lists)
     if differences:
         log.warning("This copy differs from the published %s: %s.", dataset.title, "; ".join(differences))
 

@@ -120,11 +120,8 @@ def shard_folder(name: str, contents: Path) -> str:
     """Where a WebDataset shard is unpacked, as its keys may repeat another's. Nothing for another kind of archive."""
     files = [file for file in contents.rglob("*") if file.is_file()]
     labels = sum(file.suffix in (".cls", ".json") for file in files)
-    is_shard = (
-        labels > 1
-        and 4 * labels >= len(files)
-        and all(file.parent == contents or file.suffix != ".json" for file in files)
-    )
+    is_flat = all(file.parent == contents or file.suffix != ".json" for file in files)
+    is_shard = labels > 1 and 4 * labels >= len(files) and is_flat
     return _SHARD_NUMBER.sub(r"\1/shard-\2", name).lstrip("/") if is_shard else ""
 
 
@@ -135,20 +132,10 @@ def _json_records(content: Any) -> tuple[list[Record], bool]:
             return list(_label_studio_records(content)), True
         return content, False
     if isinstance(content, dict) and isinstance(content.get("labels"), dict):  # FiftyOne's labels.json
-        classes = content.get("classes")
-        return [
-            {"path": key, "label": _fiftyone_label(value, classes)} for key, value in content["labels"].items()
-        ], True
+        labels, classes = content["labels"].items(), content.get("classes")
+        return [{"path": key, "label": _fiftyone_label(value, classes)} for key, value in labels], True
     if isinstance(content, dict) and isinstance(content.get("samples"), list):  # FiftyOne's samples.json
-        return [
-            {
-                name: _fiftyone_label(value, None)
-                for name, value in sample.items()
-                if name[0] != "_" and name not in ("metadata", "tags")
-            }
-            | _fiftyone_tags(sample.get("tags") or [])
-            for sample in content["samples"]
-        ], True
+        return list(map(_fiftyone_record, content["samples"])), True
     return [], False
 
 
@@ -162,10 +149,12 @@ def _label_studio_records(tasks: Sequence[Record]) -> Iterator[Record]:
             yield data | {"id": task.get("id"), "annotation_id": annotation.get("id")} | choices
 
 
-def _fiftyone_tags(tags: Sequence[str]) -> Record:
+def _fiftyone_record(sample: Record) -> Record:
     """A sample's split stands among its other tags."""
+    fields = {name: _fiftyone_label(sample[name], None) for name in sample if name[0] != "_" and name != "metadata"}
+    tags = sample.get("tags") or []
     splits = [tag for tag in tags if role_of(tag)]
-    return {"tags": [tag for tag in tags if tag not in splits]} | ({"split": splits} if splits else {})
+    return fields | {"tags": [tag for tag in tags if tag not in splits]} | ({"split": splits} if splits else {})
 
 
 def _fiftyone_label(value: Any, classes: Sequence[str] | None) -> Any:

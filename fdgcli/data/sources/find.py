@@ -2,6 +2,7 @@
 
 import logging
 import posixpath
+import shlex
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -60,7 +61,7 @@ class Source:
 
     def _table(self, file: Path) -> Found:
         if self.known:
-            raise FdgError(f"A table is a dataset of your own, not a copy of {self.known}. Run: fdg augment {file}")
+            raise FdgError(f"A table is no copy of {self.known}. Run: fdg augment {shlex.quote(str(file))}")
         facts, table = Facts(self.hints.given), any_table(file, self.hints.given)
         if not (column := column_for("path", table, facts.given)):
             raise FdgError(f"{table.describe()} It needs a header row with a column of paths, or --columns path=NAME.")

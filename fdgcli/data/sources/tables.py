@@ -56,7 +56,8 @@ def add_tables(facts: Facts, root: Path, files: Sequence[Path], images: Sequence
         has_kinds = any(may_be_label(name) and has_categories(cells) for name, cells in table.cells.items())
         has_all_rows = len(table.numbers) >= 0.9 * len(images) or any(is_id(name, False) for name in table.cells)
         if has_labels or (has_kinds and has_all_rows):
-            doubts.append(f"{table.describe()} It may hold labels, but none of them names these images. Add 'path'.")
+            advice = table.fault(0, str(paths[0])) if IMAGE_ENDING.search("".join(path[:1])) else "Add 'path'."
+            doubts.append(f"{table.describe()} It may hold labels, but none of them names these images. {advice}")
     facts.add_all(tables | ({"": (sidecars, sidecars.cells["path"])} if sidecars else {}))
     return doubts
 
