@@ -3,6 +3,7 @@ from itertools import groupby
 from pathlib import Path
 
 import click
+from rich import box
 from rich.console import Console
 from rich.table import Table
 
@@ -70,7 +71,7 @@ def main(names: tuple[str, ...], check: bool, pacs: Path | None, scratch: Path |
             click.echo("Skipped: OpenVINO as a baseline (it needs: pip install --no-deps openvino).", err=True)
         for module, cases in groupby((name for name, reason in obstacles.items() if not reason), CASES.get):
             outcomes += in_fresh_process(run_cases, module, [*cases], options)
-    table = Table("Case", "fdg", "Baseline", "Ratio", "Goal", "", title=f"{available_cores()} cores")
+    table = Table("Case", "fdg", "Baseline", "Ratio", "Goal", "", title=f"{available_cores()} cores", box=box.MARKDOWN)
     for outcome in outcomes:
         goal = "" if outcome.goal is None else f"{'≤' if outcome.at_most else '≥'} {outcome.goal:g}"
         missed = f"missed; holds {outcome.held:g}" if outcome.held and outcome.passes else "MISSED"

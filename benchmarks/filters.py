@@ -53,7 +53,7 @@ def filters(_: Options) -> list[Outcome]:
     best = {name: min(times[f"{name} {size}"] for size in BATCH_SIZES) for name in batched}
     return [
         speedup(
-            "Five high-pass levels", best["five"], "NumPy float64, one fft2 for all", times["numpy shared"], 50, 22
+            "Five high-pass levels", best["five"], "NumPy float64, one fft2 for all", times["numpy shared"], 50, held=22
         ),
         speedup("Five high-pass levels", best["five"], "torch.fft", best["torch"], 16, held=9),
         speedup("Spectrum scaling", best["scale"], "NumPy float64", times["numpy scale"], 12),

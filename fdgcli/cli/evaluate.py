@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..evaluate import ANALYSES
-from ..runtime import INFERENCE_PRECISIONS
 from .common import EXISTING_PATH, OUTPUT_FILE, POSITIVE, device_option, fdg_command, plugin_option
-from .predict import positive_option, sensitivity_option
+from .predict import inference_precision_option, positive_option, sensitivity_option
 from .source_options import source_options
 
 if TYPE_CHECKING:
@@ -30,13 +29,7 @@ _MOST_MATRICES = 4
 @click.option("--report", type=OUTPUT_FILE, help="Write one self-contained HTML page.")
 @plugin_option
 @device_option
-@click.option(
-    "--precision",
-    type=click.Choice(INFERENCE_PRECISIONS),
-    default="auto",
-    show_default=True,
-    help="auto is the fastest that is safe here, and float32 is exact.",
-)
+@inference_precision_option
 def command(terminal: "Terminal", **options: Any) -> Mapping[str, Any]:
     """Score trained runs side by side, and explain them.
 

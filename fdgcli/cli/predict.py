@@ -16,6 +16,13 @@ positive_option = click.option("--positive", metavar="CLASS", help="Flag the ima
 sensitivity_option = click.option(
     "--sensitivity", type=float, metavar="PERCENT", help="How much of that class to find.  [default: 95]"
 )
+inference_precision_option = click.option(
+    "--precision",
+    type=click.Choice(INFERENCE_PRECISIONS),
+    default="auto",
+    show_default=True,
+    help="auto is the fastest that is safe here. Close calls are redone in float32.",
+)
 
 
 @fdg_command("predict")
@@ -29,13 +36,7 @@ sensitivity_option = click.option(
 @sensitivity_option
 @plugin_option
 @device_option
-@click.option(
-    "--precision",
-    type=click.Choice(INFERENCE_PRECISIONS),
-    default="auto",
-    show_default=True,
-    help="auto is the fastest that is safe here. Close calls are redone in float32.",
-)
+@inference_precision_option
 def command(terminal: "Terminal", output: Path | None, **options: Any) -> Mapping[str, Any]:
     """Give the top classes of image files, or of the images in folders, as CSV.
 

@@ -1,24 +1,20 @@
 """What a network costs: parameters, multiply-adds and measured speed."""
 
-import time
-
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
+from ..models.embed import seconds_per_image
 from ..models.gfnet import GlobalFilter
 from ..models.network import Network
-from ..models.scoring import infer
-
-_BATCH = 32
-_SECONDS = 1.0
 
 
 def cost(network: Network) -> dict[str, float]:
+    device = next(network.parameters()).device
     return {
         "parameters": sum(parameter.numel() for parameter in network.parameters()),
         "flops": multiply_adds(network),
-        "images_per_second": images_per_second(network),
+        "images_per_second": 1 / seconds_per_image(network, device),  # in float32
     }
 
 
@@ -37,23 +33,12 @@ def multiply_adds(network: Network) -> int:
     filters = [module for module in network.modules() if isinstance(module, GlobalFilter)]
     hooks = [hook for f in filters for hook in (f.register_forward_pre_hook(enter), f.register_forward_hook(leave))]
     with torch.enable_grad(), counter, sdpa_kernel(SDPBackend.MATH):  # The counter misses fused attention on a CPU.
-        network.eval()(_blank(network, 1))
+        network.eval()(_blank(network))
     for hook in hooks:
         hook.remove()
     return (counter.get_total_flops() - in_filters) // 2
 
 
-def images_per_second(network: Network) -> float:
-    """Inference in float32, on the network's device, after one batch of warm-up."""
-    inputs = _blank(network, _BATCH)
-    infer(network.eval(), inputs).cpu()
-    start, batches = time.perf_counter(), 0
-    while (elapsed := time.perf_counter() - start) < _SECONDS or not batches:
-        infer(network, inputs).cpu()
-        batches += 1
-    return batches * _BATCH / elapsed
-
-
-def _blank(network: Network, count: int) -> torch.Tensor:
+def _blank(network: Network) -> torch.Tensor:
     size = network.image_size
-    return torch.zeros(count, size, size, 3, device=next(network.parameters()).device).permute(0, 3, 1, 2)
+    return torch.zeros(1, size, size, 3, device=next(network.parameters()).device).permute(0, 3, 1, 2)

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from fdg_kernels import tensors
-from fdg_kernels.definitions import Images, Ints
+from fdg_kernels.definitions import IMAGENET_MEAN, IMAGENET_STD, Images, Ints
 from fdg_kernels.distortions import Distortions
 from fdg_kernels.layers import FastLayers
 from fdg_kernels.torch_ops import upload
@@ -40,6 +40,8 @@ _MOST_ERROR = 0.03
 # A transformer's tokens should stay in the processor's cache, and a GPU needs many to be busy.
 _BATCH_OF_TRANSFORMER, _BATCH_ON_CPU, _BATCH_ON_GPU = 8, 16, 128
 _SECONDS_OF_TIMING = 0.25
+_MEAN = torch.tensor([255 * mean for mean in IMAGENET_MEAN])
+_SCALE = torch.tensor([1 / (255 * std) for std in IMAGENET_STD])
 
 BATCH_SIZE = 64  # of images that are read together
 
@@ -163,6 +165,8 @@ def seconds_per_image(model: Network | Settings, device: torch.device, precision
 def to_inputs(images: Images | Tensor, size: int, device: torch.device) -> Tensor:
     """Stored images, resized with no crop and normalised."""
     pixels = images if isinstance(images, Tensor) else upload(images, device)
+    if pixels.is_cpu and pixels.shape[1:] == (size, size, 3):  # Loading the kernel would take a tenth of a short call.
+        return (pixels.flatten(2) - _MEAN.repeat(size)).mul_(_SCALE.repeat(size)).view(pixels.shape).permute(0, 3, 1, 2)
     return tensors.network_inputs([(pixels, Distortions.none(len(images), images.shape[1]))], size)
 
 

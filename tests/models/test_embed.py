@@ -3,8 +3,10 @@ import copy
 import numpy as np
 import pytest
 import torch
+from torchvision.transforms.v2 import functional
 
 from fdgcli import FdgError
+from fdgcli.models.close_calls import embed_with_exact_decisions
 from fdgcli.models.embed import Embedder, seconds_per_image, to_inputs
 from fdgcli.runtime.hardware import best_precision
 
@@ -94,3 +96,21 @@ def test_an_unknown_precision_is_refused():
 
 def test_a_backbone_is_timed_without_its_weights():
     assert seconds_per_image(settings_for(backbone="test_vit", image_size=32), CPU, "auto") > 0
+
+
+@pytest.mark.parametrize("size", [32, 24])
+def test_inputs_are_those_of_torchvision(size):
+    images = photos(32, 32)
+    planes = functional.resize(torch.from_numpy(images).permute(0, 3, 1, 2) / 255, [size, size])
+    expected = functional.normalize(planes, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+    torch.testing.assert_close(to_inputs(images, size, CPU), expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["auto", "float16"])
+def test_a_gpu_gives_the_classes_and_nearly_the_features_of_a_cpu(precision):
+    network, inputs = trained("test_vit3"), torch.randn(200, 3, 32, 32)
+    expected = Embedder(network).of_inputs(inputs)
+    found, _ = embed_with_exact_decisions(Embedder(network.cuda(), precision), inputs.cuda())
+    assert 1e-5 < distance(found.features.cpu(), expected.features) < 0.03
+    assert torch.equal(found.logits.argmax(dim=1).cpu(), expected.logits.argmax(dim=1))
