@@ -13,6 +13,7 @@ from .pictures import joined
 from .signatures import Flags, Floats, Signatures
 from .sources.entries import Entry
 from .sources.vocabulary import role_of
+from .subjects import VARIANTS, groups_of, hashed
 
 # Nearness is a share of the distance between unrelated images of the class, so a fixed camera makes no burst.
 _NEAR = (0.4, 0.15)  # for a video's frames; and for a few bursts among other shots
@@ -27,23 +28,29 @@ _NUMBER = re.compile(r"\d+")
 
 
 def with_bursts(entries: list[Entry], signatures: Signatures, pictures: Ints) -> list[Entry]:
-    """Entries that have no group get their burst as one. `pictures` are equal for copies, which join a burst too."""
+    """Entries without a subject get their burst as one. `pictures` are equal for copies, which join a burst too."""
+    pictures = groups_of(hashed(entry.group * _lacks_subject(entry) for entry in entries), pictures)
     if not (bursts := list(_bursts(entries, signatures, pictures))):
         return entries
     pairs = np.concatenate([np.stack([burst[:-1], burst[1:]], axis=1) for burst in bursts])
     firsts, class_sizes = joined(pictures, pairs), Counter(entry[:2] for entry in entries)
     sizes, named = np.bincount(firsts), list(entries)
     for row in np.flatnonzero(np.isin(firsts, firsts[pairs])).tolist():
-        if not entries[row].group and sizes[firsts[row]] <= _MOST_OF_A_CLASS * class_sizes[entries[row][:2]]:
+        if _lacks_subject(entries[row]) and sizes[firsts[row]] <= _MOST_OF_A_CLASS * class_sizes[entries[row][:2]]:
             named[row] = entries[row]._replace(group=f"burst of {signatures[firsts[row]].tobytes().hex()}")
     return named
+
+
+def _lacks_subject(entry: Entry) -> bool:
+    """A photo's variants are only copies of it."""
+    return not entry.group or entry.group.endswith(VARIANTS)
 
 
 def _bursts(entries: Sequence[Entry], signatures: Signatures, pictures: Ints) -> Iterator[Ints]:
     """The rows of each."""
     by_domain = defaultdict[str, dict[str, list[int]]](dict)
     for row, entry in enumerate(entries):
-        if not entry.group:
+        if _lacks_subject(entry):
             by_domain[entry.domain].setdefault(entry.label, []).append(row)
     for classes in by_domain.values():
         in_order = [np.array(sorted(rows, key=lambda row: _order(entries[row].path))) for rows in classes.values()]

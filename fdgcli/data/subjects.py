@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from fdg_kernels.definitions import Ints
 
 from .dicom_files import patient_of
+from .manifest import VALIDATION
 from .sources.entries import Entry, coarsest, folder_of
 from .sources.hints import Hints
 
@@ -26,13 +27,15 @@ Hashes = NDArray[np.uint64]  # Hashes are stored as these, and so no patient's i
 
 SUBJECT_WORDS = "patient, lesion, slide, recording or burst"
 
+VARIANTS = ".rf."  # in the names that Roboflow gives, and at the end of the group of one photo's variants
+
 _PATIENT = re.compile(r"(?i)(?<![^ _-])((?:patient|lesion|slide|subject)[ _-]?\d+)[ _-]")  # patient_004_x_96.png
 _RECORDING = re.compile(
     r"(?i)^(.*?)[ _.-]*frame[ _-]?\d+(?:\.|_[a-z]+\.rf\.)"  # clip7_frame0042.jpg, and frame0042.jpg in a clip's folder
     r"|^(.+[_.](?:mp4|avi|mov|mkv))[ _-]*\d"  # road_mp4-0042.jpg
     r"|(?<![a-z])((?:video|vid|clip|recording|sequence|seq|burst)[ _-]?\d+)"
 )
-_TELLING_WORDS = ("patient", "lesion", "slide", "subject", "frame", "vid", "clip", "rec", "seq", "burst", ".rf.")
+_TELLING_WORDS = ("patient", "lesion", "slide", "subject", "frame", "vid", "clip", "rec", "seq", "burst", VARIANTS)
 _VIDEO_ENDINGS = ("mp4", "avi", "mov", "mkv")
 _NOT_DICOM = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".heic")
 _LEAST_CONTRADICTIONS = 3  # A few subjects do change their class, as a lesion may between two visits.
@@ -68,29 +71,33 @@ def _in_file_names(entries: Sequence[Entry], for_split: bool) -> list[dict[str, 
         word in all_paths for word in _TELLING_WORDS + _VIDEO_ENDINGS
     ):  # It saves most of the time to list a large set.
         return []
-    patients, recordings, photos, frames = {}, {}, {}, Counter[str]()
+    patients, photos = {}, {}
     for domain, label, path, _, _ in entries:
         name = path.rpartition("/")[2]
         if found := _PATIENT.search(name):
             patients[path] = found[1]
-        if found := _RECORDING.search(name):
-            recordings[path] = found[1] or found[2] or found[3] or f"{folder_of(path)}/"
-            frames[name] += 1
-        if ".rf." in name:  # Photos of other classes and exports may have had the same name.
-            photos[path] = f"{domain}/{label}/{name.partition('.rf.')[0]}"
-    if len(frames) < len(recordings):  # A frame's name recurs, so each folder numbers its own recordings.
-        recordings = {path: f"{folder_of(path)}/{name}" for path, name in recordings.items()}
-    cells = {
-        (entry.domain, entry.label, entry.role, recordings[entry.path]) for entry in entries if entry.path in recordings
-    }
-    if for_split and cells and len({cell[:3] for cell in cells}) == len(cells) and not _have_roles(entries):
-        log.warning("Each class is one recording, so validation sees its frames too. Only other recordings are a test.")
-        recordings = {}
-    return [patients, recordings, photos]
+        if VARIANTS in name:  # Photos of other classes and exports may have had the same name.
+            photos[path] = f"{domain}/{label}/{name.partition(VARIANTS)[0]}{VARIANTS}"
+    return [patients, _recordings(entries, for_split), photos]
 
 
-def _have_roles(entries: Sequence[Entry]) -> bool:
-    return len({entry.role for entry in entries}) > 1
+def _recordings(entries: Sequence[Entry], for_split: bool) -> dict[str, str]:
+    matches = ((entry, _RECORDING.search(entry.path.rpartition("/")[2])) for entry in entries)
+    names = {entry: found[1] or found[2] or found[3] or "" for entry, found in matches if found}
+    # Where a frame's name recurs, each folder numbers its own recordings.
+    recurs = len({entry.path.rpartition("/")[2] for entry in names}) < len(names)
+    ids = {entry: f"{folder_of(entry.path)}/" * (recurs or not name) + name for entry, name in names.items()}
+    parts = {(entry.domain, entry.label, entry.role, recording) for entry, recording in ids.items()}
+    if len({part[:3] for part in parts}) == len(parts):  # No class has two recordings.
+        if for_split and all(entry.role != VALIDATION for entry in entries):
+            if 2 * len(ids) > len(entries):
+                log.warning("Each class is one recording, so only other recordings are a clean test.")
+            return {}
+        # Without a number, as in frame_12 and cat_frame_12, a name says no more than the class does.
+        ids = {entry: recording for entry, recording in ids.items() if any(map(str.isdigit, names[entry]))}
+    if for_split and len(set(ids.values())) == len(ids):  # seq_1 and seq_2 may be the frames of one.
+        return {}
+    return {entry.path: recording for entry, recording in ids.items()}
 
 
 def is_frame(path: str) -> bool:

@@ -102,8 +102,9 @@ def clips(pattern):
     return {path: frame(*at) for path, at in names.items()}, {path: clip for path, (clip, _) in names.items()}
 
 
-def test_without_names_a_burst_is_one_subject(fdg, tmp_path):
-    pictures, clip_of = clips("{c}/IMG_{n}.png")
+@pytest.mark.parametrize("name", ["IMG_{n}.png", "seq_{n}.png", "frame{n}.png", "IMG_{n}_jpg.rf.{k}a.png"])
+def test_without_names_a_burst_is_one_subject(fdg, tmp_path, name):
+    pictures, clip_of = clips("{c}/" + name)
     shards = prepare(fdg, save(tmp_path / "own", pictures))
     assert partition(shards.paths, shards.groups) == partition(clip_of, clip_of.values())
     assert not on_both_sides(shards, clip_of)
@@ -120,8 +121,9 @@ def test_a_few_bursts_are_found_among_other_shots(fdg, tmp_path):
     assert partition(shards.paths, shards.groups) == partition(shot_of, shot_of.values())
 
 
-def test_a_given_split_that_parts_every_burst_is_made_anew(fdg, tmp_path):
-    pictures, clip_of = clips("{k}|{c}/{n}.png")
+@pytest.mark.parametrize("name", ["{n}.png", "frame{n}.png"])
+def test_a_given_split_that_parts_every_burst_is_made_anew(fdg, tmp_path, name):
+    pictures, clip_of = clips("{k}|{c}/" + name)
     moved = {path: ("val/" if path[0] in "37" else "train/") + path[2:] for path in pictures}
     shards = prepare(fdg, save(tmp_path / "own", {moved[path]: pixels for path, pixels in pictures.items()}))
     assert "so fdg splits anew" in fdg.stderr
