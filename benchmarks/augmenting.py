@@ -75,7 +75,8 @@ def large_photos(options: Options) -> list[Outcome]:
 
     times = race({"fdg": lambda: store("cpu"), "dali": lambda: store("dali")}, _ROUNDS)
     shutil.rmtree(out)
-    return [job_speedup(f"augment of {count} 12-megapixel photos", times["fdg"], "DALI into h5py", times["dali"], 2)]
+    case = f"augment of {count} 12-megapixel photos"
+    return [job_speedup(case, times["fdg"], "DALI into h5py", times["dali"], 2, held=1.2)]
 
 
 def _decode_and_filter(paths: list[Path]) -> float:

@@ -1,5 +1,6 @@
 """Time and memory as a job grows: preparing, planning, an epoch, and `fit`."""
 
+import os
 import shutil
 import time
 from pathlib import Path
@@ -42,11 +43,16 @@ def scale(options: Options) -> list[Outcome]:
 
 
 def planning(options: Options) -> list[Outcome]:
-    source = image_folder(options.scratch / "planned", _PLANNED, _SIZE)
-    start = time.perf_counter()
+    """In CPU time, beside the least that a plan must do: list the files, and look at each one's date."""
+    source, start = image_folder(options.scratch / "planned", _PLANNED, _SIZE), time.process_time()
+    for folder, _, names in os.walk(source):
+        for name in names:
+            os.stat(f"{folder}/{name}")  # noqa: PTH116  (pathlib would triple the floor)
+    floor, start = time.process_time() - start, time.process_time()
     estimate(Request.make(Workspace(options.scratch / "unused"), str(source)), requested_arrays(5, ()))
-    seconds = time.perf_counter() - start
-    return [Outcome("Planning 600,000 files", f"{seconds:.1f} s", "20 s", seconds / 20, 1, at_most=True)]
+    seconds = time.process_time() - start
+    times = (f"{seconds:.1f} s", f"os.walk and os.stat: {floor:.1f} s")
+    return [Outcome("Planning 600,000 files", *times, seconds / floor, 5.5, at_most=True)]
 
 
 def fit_growth(options: Options) -> list[Outcome]:
@@ -125,6 +131,5 @@ def _epoch(workspace: Workspace, source: Path) -> tuple[float, float]:
     batches = batches_for(Shards(workspace.shards / source.name), settings, Hardware.choose("cpu"), workspace)
     steps = range(batches.sampler.steps_per_epoch)
     next(batches([0]))  # Loads the compiled kernels.
-    rounds = 5 if len(steps) * batches.sampler.batch_size <= _SMALL else 1  # Short epochs are the noisy ones.
-    seconds = race({"epoch": lambda: sum(1 for _ in batches(steps))}, rounds, warm_ups=0)["epoch"]
+    seconds = race({"epoch": lambda: sum(1 for _ in batches(steps))}, 3, warm_ups=0)["epoch"]
     return seconds / (len(steps) * batches.sampler.batch_size), peak_megabytes()
