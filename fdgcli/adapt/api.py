@@ -1,7 +1,7 @@
 """`fdg adapt` as a function."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -26,11 +26,13 @@ def adapt_model(
     run: PathLike,
     images: PathLike | Iterable[PathLike],
     *,
+    mix: str | Mapping[str, float] | None = None,
     labels: PathLike | Iterable[PathLike] | None = None,
     ask: int | None = None,
     output: PathLike | None = None,
     plugins: Iterable[PluginSource] = (),
     device: str = "auto",
+    precision: str = "auto",
     workspace: PathLike | None = None,
     progress: ProgressBar = no_progress,
 ) -> dict[str, Any]:
@@ -39,11 +41,14 @@ def adapt_model(
     Args:
         run: The folder of a finished run, a part of its name, or "last". It is left as it is.
         images: The site's files, and folders that are searched at any depth. No name is read as a label.
+        mix: The rough share of each class at the site: "even", "sources", "good=95,worn=5", or such a dict.
+            A class that is left out is absent there. With neither this nor labels, the model stays as it is.
         labels: CSV files with the columns `path` and `label`, as `ask` writes them. Empty labels are passed over.
         ask: Write so many images to label into `output`, and make no run. Those in `labels` are not asked again.
         output: The CSV file for `ask`, which must not exist. By default it is ask.csv.
         plugins: Your own methods, as files or classes.
         device: "auto", "cpu", "cuda" or "cuda:N".
+        precision: Of the features. "auto" is the fastest that is safe here.
         workspace: The folder that holds shards and runs.
         progress: Shows the progress.
 
@@ -53,6 +58,7 @@ def adapt_model(
         and `asked`.
 
     Example:
+        adapt_model("last", "new_site/", mix={"good": 95, "worn": 5})
         adapt_model("last", "new_site/", ask=40, output="ask.csv")
         ...  # Fill in the labels.
         print(adapt_model("last", "new_site/", labels="ask.csv")["interval"])
@@ -75,7 +81,7 @@ def adapt_model(
 
     hardware = Hardware.choose(device, "float32")
     hardware.tune()
-    adapted = adapt_run(parent, files, given, place, hardware, Registry(plugins), progress)
+    adapted = adapt_run(parent, files, given, mix, place, hardware, precision, Registry(plugins), progress)
     note_last(place, adapted)
     return _describe(adapted)
 

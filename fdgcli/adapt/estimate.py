@@ -1,68 +1,90 @@
-"""A site's accuracy with an interval, from labels that the scored head has not learnt from."""
+"""What to expect of an adapted head, and its thresholds: from the site's labels, or else from left-out sources."""
 
-import math
-from dataclasses import dataclass
-from statistics import NormalDist
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
-from scipy.special import softmax
+import torch
+from torch import Tensor
 
 from fdg_kernels.definitions import Ints
 
-from .head import TINY, Array
-from .labelled import Lesson
-
-COVERAGE = 0.9
+from ..errors import counted
+from ..evaluate.calibration import Calibration, Expectation, calibrate
+from ..evaluate.expectation import COVERAGE, expectation_of
+from ..evaluate.out_of_fold import OutOfFold
+from ..evaluate.trained import Trained
+from ..models.scoring import Predictions
+from ..train.head import head_inputs
+from .mix import Shares
+from .self_training import self_train
 
 _FOLDS = 10
-# The folds' heads share most of their labels, and none is the final head. At a small site, the labelled images are
-# also missing from the rest. So labels say less than as many independent tests would: between these shares.
-_WORTH_OF_LABEL = (0.75, 0.9)
+
+Estimate = tuple[Calibration, OutOfFold | None]
+
+UNTESTED: Estimate = Calibration(temperature=1, cuts=(), held_out="images"), None
 
 
-@dataclass(frozen=True)
-class Estimate:
-    """In percent."""
-
-    accuracy: float
-    low: float
-    high: float
-    logits: Array  # of each scored image, from the head that did not learn its label
-
-
-def cross_validate(lesson: Lesson, rows: Ints, labels: Ints, scored: Ints) -> Estimate:
-    """`scored` are places in `rows`. Each fold's head is taught just as the final one is, so nothing is selected.
-
-    Chance makes the labelled images easier or harder than the site. A head's confidence shows by how much, also where
-    there is no label, so that difference corrects the score. It is near zero on average, even if confidence misleads.
-    """
-    folds = np.random.default_rng(0).permutation(len(scored)) % _FOLDS
-    unlabelled = np.delete(lesson.features, rows, axis=0)
-    logits, easier_by = np.empty((len(scored), len(lesson.head.bias))), np.zeros(len(scored))
+def cross_validate(
+    logits: Tensor, inputs: Tensor, stated: Shares, rows: Ints, labels: Ints, scored: Ints
+) -> Predictions:
+    """`scored` are indices into `rows`. Each fold's head is made just as the final one is, so nothing is selected."""
+    folds, found = np.random.default_rng(0).permutation(len(scored)) % _FOLDS, torch.empty(len(scored), logits.shape[1])
     for fold in np.unique(folds):
         left_out = scored[folds == fold]
-        head = lesson.taught(np.delete(rows, left_out), np.delete(labels, left_out))
-        logits[folds == fold] = head.logits(lesson.features[rows[left_out]])
-        if len(unlabelled):
-            easier_by[folds == fold] = (
-                _confidences(logits[folds == fold]) - _confidences(head.logits(unlabelled)).mean()
-            )
-    unlabelled_share = len(unlabelled) / len(lesson.features)
-    mistakes = int(np.sum(logits.argmax(axis=1) != labels[scored]))
-    # A head that doubts more than it errs counts for that much less.
-    trust = mistakes / max(mistakes, (1 - _confidences(logits)).sum(), TINY)
-    accuracy = float(np.clip(1 - mistakes / len(scored) - trust * unlabelled_share * easier_by.mean(), 0, 1))
-    low, high = wilson_interval(accuracy, len(scored) * float(np.clip(unlabelled_share, *_WORTH_OF_LABEL)))
-    high = 1 if mistakes <= 1 < len(scored) else high  # That may have been the site's only hard image.
-    return Estimate(100 * accuracy, 100 * low, 100 * high, logits)
+        correction = self_train(logits, inputs, stated, np.delete(rows, left_out), np.delete(labels, left_out))
+        found[folds == fold] = correction.logits(logits[rows[left_out]], inputs[rows[left_out]])
+    return Predictions(rows[scored], 0 * scored, labels[scored], labels[scored], found.log_softmax(dim=1).numpy())
 
 
-def wilson_interval(share: float, trials: float) -> tuple[float, float]:
-    """SciPy's takes only whole counts."""
-    pull = NormalDist().inv_cdf((1 + COVERAGE) / 2) ** 2 / trials
-    middle, reach = share + pull / 2, math.sqrt(pull * share * (1 - share) + pull**2 / 4)
-    return max(min((middle - reach) / (1 + pull), share), 0), min(max((middle + reach) / (1 + pull), share), 1)
+def from_labels(found: Predictions, classes: tuple[str, ...], paths: Sequence[str]) -> Estimate:
+    from scipy.stats import binomtest
+
+    test = binomtest(int(found.correct.sum()), len(found.rows))
+    low, high = (100 * float(end) for end in test.proportion_ci(COVERAGE))
+    basis = (
+        f"It comes from {counted(test.n, 'labelled image')}, each scored by a model that had not learnt its label. "
+        f"The range is a {COVERAGE:.0%} interval, and holds if they were drawn at random, as --ask does."
+    )
+    expected = Expectation(accuracy=100 * test.statistic, low=low, high=high, where="at this site", basis=basis)
+    table = OutOfFold(found, classes, ("site",), tuple(paths), found.rows)
+    return calibrate(found, "site's labelled images", expectation=expected, evidence="bound"), table
 
 
-def _confidences(logits: Array) -> Array:
-    return np.asarray(softmax(logits, axis=1).max(axis=1))
+def from_sources(run: Trained) -> Estimate:
+    """For a head that was adapted with a stated mix and no labels."""
+    if not (table := rehearsed(run)) or not run.calibration or not run.calibration.expectation:
+        return UNTESTED
+    expected = expectation_of(table, run.calibration.expectation.doubt)
+    basis = f"{expected.basis} Each was adapted to in the same way. No label from this site was used."
+    held_out = f"{run.calibration.held_out}, and adapted to"
+    expected = expected.model_copy(update={"basis": basis})
+    return calibrate(table.predictions, held_out, expectation=expected, evidence="worst domain"), table
+
+
+def rehearsed(run: Trained) -> OutOfFold | None:
+    """The run's out-of-fold table, after adapting to each source with its own mix."""
+    if not (table := run.out_of_fold) or table.features is None:
+        return None
+    found, inputs = table.predictions, head_inputs(run.network, torch.from_numpy(table.features))
+    logits, count = torch.tensor(found.log_probabilities), len(table.classes)
+    for here in (np.flatnonzero(found.domains == domain) for domain in np.unique(found.domains)):
+        mix = np.bincount(found.truths[here], minlength=count) / len(here)
+        logits[here] = self_train(logits[here], inputs[here], mix).logits(logits[here], inputs[here])
+    return replace(
+        table, predictions=replace(found, log_probabilities=logits.log_softmax(dim=1).numpy()), features=None
+    )
+
+
+def what_more_would_add(run: Trained) -> str:
+    """For a call with neither a mix nor labels."""
+    advice = "State the rough mix with --mix, such as --mix even, or label ten images or more with --ask."
+    before, with_mix = run.out_of_fold, rehearsed(run)
+    if not before or not with_mix or len(before.by_domain()) == 1:
+        return advice
+    after, unadapted = (table.predictions.accuracy(domains_weigh_equally=True) for table in (with_mix, before))
+    return (
+        f"{advice} On the sources that were left out, knowing the mix changed the accuracy by "
+        f"{after - unadapted:+.1f} points. Labels measure the mix, teach the head, and tell the site's accuracy."
+    )

@@ -36,7 +36,7 @@ def read_labels(
             if name:
                 origin = f"{table.file}, {table.place(row)}"
                 try:
-                    labels.append(Label(_find_file(path, bases, by_key), _find_class(name, classes), origin))
+                    labels.append(Label(_find_file(path, bases, by_key), find_class(name, classes), origin))
                 except FdgError as problem:
                     problems.append(f"{origin}: {problem}")
     if problems:
@@ -45,7 +45,8 @@ def read_labels(
     if tables and not labels:
         raise FdgError(
             f"No label is filled in, in {first_few([str(table) for table in tables])}. Write one of "
-            f"{first_few(classes, 24)} beside each image that you can tell, and save the file as CSV."
+            f"{first_few(classes, 24)} beside each image that you can tell, and save the file as CSV. "
+            "The labelling page saves its table in the browser's folder for downloads."
         )
     return labels
 
@@ -76,7 +77,8 @@ def _column(table: Table, name: str) -> list[str]:
 def _path_key(path: Path) -> str:
     """What a path keeps on its way through a text file, a spreadsheet and another system."""
     text = str(Path(str(path).replace("\\", "/").replace("\0", "")).resolve())
-    return composed(text.encode(errors="backslashreplace").decode().replace("\\", "/").strip())
+    lines = text.encode(errors="backslashreplace").decode().replace("\\", "/").splitlines()
+    return composed("\n".join(line.strip() for line in lines))
 
 
 def _find_file(path: str, bases: Sequence[Path], by_key: dict[str, Path]) -> Path:
@@ -88,7 +90,7 @@ def _find_file(path: str, bases: Sequence[Path], by_key: dict[str, Path]) -> Pat
     raise FdgError(f"'{path}' is not one of the site's images.")
 
 
-def _find_class(name: str, classes: Sequence[str]) -> int:
+def find_class(name: str, classes: Sequence[str]) -> int:
     """A spreadsheet changes capitals, and turns 07 into 7."""
     by_key = defaultdict(list)
     for known in classes:

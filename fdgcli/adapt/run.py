@@ -2,84 +2,156 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import safetensors.torch
 import torch
 import xxhash
 
+from fdg_kernels.definitions import Ints
+
 from ..data.copies import CopyFinder
-from ..errors import counted
+from ..data.shards import Shards
+from ..data.splits import relabel
+from ..errors import FdgError, counted
 from ..evaluate.abstention import statistics_of
 from ..evaluate.seen_images import source_rows
-from ..evaluate.trained import Trained
+from ..evaluate.trained import DataMissing, Trained
 from ..files import exclusive, seal_of, sha256, write_bytes, write_json
 from ..methods.registry import Registry
+from ..models.embed import precision_on
 from ..runtime.hardware import Hardware
 from ..runtime.progress import ProgressBar
 from ..spec.runs import RUN_FORMAT, RunFolder
 from ..spec.workspace import Workspace
-from ..train.lineage import Seen
+from ..train.head import LinearHead, classifiers, head_inputs
+from ..train.lineage import Seen, labelled_at_site
+from ..train.run import weights_of
 from ..train.run_index import RunIndex
+from . import estimate
+from .kept_labels import KeptLabels
 from .labels import Label, by_image
+from .mix import Shares, parse_mix
+from .self_training import self_train
 from .site import Site, decoded_chunks, name_unreadable, sample_of
-from .sources import Sources
-from .stage import Adapt, Adapted
 
 log = logging.getLogger(__name__)
+
+REVISION = 3  # Raise it when the same run, images, labels and mix start to give other weights.
+
+
+@dataclass(frozen=True)
+class Adapted:
+    head: LinearHead | None  # None if the run's is left as it is
+    estimate: estimate.Estimate | None
+    account: str  # what was done and why, in whole sentences
 
 
 def adapt_run(
     folder: RunFolder,
     files: Sequence[Path],
     labels: Sequence[Label],
+    mix: str | Mapping[str, float] | None,
     workspace: Workspace,
     hardware: Hardware,
+    precision: str,
     registry: Registry,
     progress: ProgressBar,
 ) -> RunFolder:
     """Makes the adapted run, or finds it finished."""
     started = time.monotonic()
     parent = Trained.load(_unadapted(folder, workspace).path, hardware.device, registry)
-    stage = Adapt(parent, sources := Sources.find(parent, workspace, hardware, registry, progress))
-    site = Site.read(sample_of(files, {label.file for label in labels}), parent, workspace, progress)
-    labelled = by_image(labels, site.row_of, site.unreadable)
+    if any(layer.bias is None for layer in classifiers(parent.network)):
+        raise FdgError(f"adapt changes the last layer's bias, and {parent.spec.settings.backbone} has none.")
+    stated = None if mix is None else _stated_mix(mix, parent, workspace)
+    site = Site.read(sample_of(files, {label.file for label in labels}), parent, workspace, precision, progress)
+    kept = KeptLabels.of(folder).with_new(site, by_image(labels, site.row_of, site.unreadable))
     if site.unreadable:
         log.warning("Passed over files that cannot be read: %s.", name_unreadable(site.unreadable))
 
-    rows, outputs = np.array([*labelled], np.int64), np.array([label.output for label in labelled.values()], np.int64)
-    labelled_before = (parent.spec.adaptation or {}).get("labelled_checksums", [])
     adaptation = {
-        "revision": Adapt.revision,
+        "revision": REVISION,
         "parent": parent.spec.identity,
         "parent_weights": sha256(parent.folder.weights_file),
         "parent_calibration": parent.calibration and seal_of(parent.calibration.model_dump(mode="json"))[:16],
-        "sources": sources and sources.shards.manifest.fingerprint,
+        "precision": precision_on(hardware.device, precision),
         "images": len(site),
         "images_digest": xxhash.xxh3_128_hexdigest(site.checksums.tobytes()),
-        "labels": len(outputs),
-        "labels_digest": xxhash.xxh3_64_hexdigest(outputs.tobytes()),
-        "labelled_checksums": [*site.checksums[rows].tolist(), *labelled_before],
+        "mix": None if stated is None else dict(zip(parent.result.classes, stated.tolist(), strict=True)),
+        "labels": len(kept.outputs),
+        "labels_digest": xxhash.xxh3_64_hexdigest(kept.outputs.tobytes()),
+        "labelled_checksums": np.union1d(kept.checksums, labelled_at_site(parent.folder)).tolist(),
     }
     spec = parent.spec.model_copy(update={"format": RUN_FORMAT, "adaptation": adaptation})
-    run = RunIndex(workspace).folder_of(spec)
+    run, adapted = RunIndex(workspace).folder_of(spec), _adapt(parent, site, kept, stated, workspace)
     with exclusive(run.path):
+        kept.write(run)  # These are written again for a finished run, which mends any that are damaged.
+        if adapted.estimate:
+            statistics = statistics_of(parent, workspace)
+            calibration, table = adapted.estimate
+            calibration.write(
+                run, statistics.at_site(site.features) if statistics and adapted.head else statistics, table
+            )
         if run.finished:
             run.check()
             log.info("Already adapted: %s", run.path)
             return run
         write_json(run.settings_file, spec.model_dump(mode="json"))
-        if labelled:
-            learnt_before = np.flatnonzero(np.isin(site.checksums, np.array(labelled_before, np.uint64))).tolist()
-            learnt_before += [site.row_of[file] for file in _copies_of_sources([*labelled.values()], sources)]
-            adapted = stage.with_labels(stage.lesson(site.features), rows, outputs, learnt_before)
-        else:
-            adapted = stage.without_labels(site.features)
-        _write(run, parent, adapted, site, workspace)
-        _finish(run, parent, adapted, site, len(rows), hardware, time.monotonic() - started)
+        _write(run, parent, adapted.head, site, workspace)
+        _finish(run, parent, adapted, site, len(kept.outputs), hardware, time.monotonic() - started)
     return run
+
+
+def _adapt(run: Trained, site: Site, kept: KeptLabels, stated: Shares | None, workspace: Workspace) -> Adapted:
+    """Labelled images of an earlier call that are not among today's teach too, but cannot measure this site."""
+    is_here, classes = np.isin(kept.checksums, site.checksums), run.result.classes
+    if not is_here.all():
+        log.warning(
+            "%s are of images that were not given this time, so they say nothing of these. Give their folder too.",
+            f"{(~is_here).sum():,} of the earlier labels",
+        )
+    if stated is None and not is_here.any():
+        account = (
+            "Nothing was changed: unlabelled images cannot tell a shift from an uneven mix of classes, and a wrong "
+            f"guess would ruin the model. {estimate.what_more_would_add(run)}"
+        )
+        return Adapted(None, (run.calibration, run.out_of_fold) if run.calibration else None, account)
+
+    head = LinearHead.of(run.network)
+    head = LinearHead(head.weight.cpu(), head.bias.cpu())
+    inputs = head_inputs(run.network, torch.cat([site.features, torch.from_numpy(kept.features[~is_here])]))
+    rows = np.where(is_here, np.searchsorted(site.checksums, kept.checksums), len(site) + (~is_here).cumsum() - 1)
+    logits, mix = head(inputs), parse_mix("even", classes) if stated is None else stated
+    new_head = self_train(logits, inputs, mix, rows, kept.outputs).merged_with(head)
+    used = [*["the stated mix of classes"] * (stated is not None), *[counted(len(rows), "label")] * bool(len(rows))]
+    account = f"Adapted to {counted(len(site), 'image')}, with {' and '.join(used)}."
+
+    is_new = is_here & ~np.isin(kept.checksums, labelled_at_site(run.folder))
+    is_new &= ~np.isin(rows, _copies_of_sources(run, site, rows[is_here], workspace))
+    if learnt := (is_here & ~is_new).sum():
+        account += f" The run had learnt from {learnt:,} of the labelled images, so those are not scored."
+    if not is_new.any():
+        return Adapted(new_head, estimate.UNTESTED if stated is None else estimate.from_sources(run), account)
+    found = estimate.cross_validate(logits, inputs, mix, rows, kept.outputs, np.flatnonzero(is_new))
+    return Adapted(
+        new_head, estimate.from_labels(found, classes, [str(site.files[row]) for row in found.rows]), account
+    )
+
+
+def _stated_mix(mix: str | Mapping[str, float], run: Trained, workspace: Workspace) -> Shares:
+    if mix != "sources":
+        return parse_mix(mix, run.result.classes)
+    try:
+        shards = Shards(run.data_folder(workspace))
+    except DataMissing:
+        raise FdgError(f"--mix sources needs the run's data ({run.spec.dataset}). State the shares instead.") from None
+    outputs = relabel(shards.class_names, run.result.classes)[
+        shards.labels[np.concatenate(source_rows(run.folder, shards))]
+    ]
+    counts = np.bincount(outputs[outputs >= 0], minlength=len(run.result.classes))
+    return np.asarray(counts / counts.sum())
 
 
 def _unadapted(folder: RunFolder, workspace: Workspace) -> RunFolder:
@@ -96,36 +168,32 @@ def _unadapted(folder: RunFolder, workspace: Workspace) -> RunFolder:
     return folder
 
 
-def _copies_of_sources(labels: Sequence[Label], sources: Sources | None) -> list[Path]:
-    """The labelled files that the run trained on or was selected by, and so cannot be tested with."""
-    if sources is None:
+def _copies_of_sources(run: Trained, site: Site, rows: Ints, workspace: Workspace) -> list[int]:
+    """Those of the site's `rows` that the run trained on or was selected by, and so cannot be tested with."""
+    try:
+        shards = Shards(run.data_folder(workspace))
+    except DataMissing:
         return []
-    shards, run = sources.shards, sources.run
     finder = CopyFinder(shards, np.concatenate(source_rows(run.folder, shards)))
-    as_in_shards = run.result.model_copy(update={"stored_size": shards.manifest.size})
+    as_in_shards = run.result.model_copy(update={"stored_size": shards.manifest.size, "padded": shards.manifest.padded})
     return [
-        file
-        for chunk in decoded_chunks([label.file for label in labels], as_in_shards)
+        site.row_of[file]
+        for chunk in decoded_chunks([site.files[row] for row in rows], as_in_shards)
         for file, original in zip(chunk.files, finder.find(chunk.images), strict=True)
         if original >= 0
     ]
 
 
-def _write(run: RunFolder, parent: Trained, adapted: Adapted, site: Site, workspace: Workspace) -> None:
+def _write(run: RunFolder, parent: Trained, head: LinearHead | None, site: Site, workspace: Workspace) -> None:
     """All that `predict`, `eval` and `export` read, so that the run outlives its parent."""
-    if adapted.calibration:
-        statistics = statistics_of(parent, workspace)
-        adapted.calibration.write(run, statistics and statistics.at_site(torch.from_numpy(site.features)))
     parent.folder.check(parent.folder.metrics_file)
     write_bytes(run.metrics_file, parent.folder.metrics_file.read_bytes())
     Seen.by(parent.folder, workspace).plus(site.signatures).write(run)
-    if adapted.head is None:
+    if head is None:
         write_bytes(run.weights_file, parent.folder.weights_file.read_bytes())
     else:
-        adapted.head.store_in(parent.network)
-        state = parent.network.state_dict()
-        tensors = {key: value.cpu().clone(memory_format=torch.contiguous_format) for key, value in state.items()}
-        write_bytes(run.weights_file, safetensors.torch.save(tensors))
+        head.store_in(parent.network)
+        write_bytes(run.weights_file, weights_of(parent.network))
 
 
 def _finish(

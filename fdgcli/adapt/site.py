@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+import torch
 import xxhash
 from numpy.typing import NDArray
+from torch import Tensor
 
-from fdg_kernels.definitions import Images, Ints
+from fdg_kernels.definitions import Floats, Images, Ints
 from fdg_kernels.threads import available_cores
 
 from ..augment.decoders import CpuDecoder
@@ -24,7 +26,6 @@ from ..runtime.progress import ProgressBar, no_progress
 from ..spec.runs import Result
 from ..spec.workspace import Workspace
 from ..train.features import Features
-from .head import Array
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +70,7 @@ class Chunk:
 
 def decoded_chunks(files: Sequence[Path], run: Result) -> Iterator[Chunk]:
     """The files as the run's own data was stored. Only a few chunks are in memory at a time."""
-    decoder = CpuDecoder(run.stored_size, available_cores(), run.bits)
+    decoder = CpuDecoder(run.stored_size, available_cores(), run.bits, run.padded)
     size = min(max(_BYTES_IN_CHUNK // (3 * run.stored_size**2), 1), _MOST_IN_CHUNK)
 
     def decode(part: Sequence[Path]) -> Chunk:
@@ -89,16 +90,19 @@ class Site:
     """One row for each distinct image, in the order of their checksums, so that no name decides anything."""
 
     checksums: NDArray[np.uint64]
-    features: Array  # what the head reads
+    features: Tensor  # pooled
     signatures: Signatures
+    files: list[Path]  # one for each row
     row_of: dict[Path, int]
     unreadable: dict[Path, str]
 
     @classmethod
-    def read(cls, files: Sequence[Path], run: Trained, workspace: Workspace, progress: ProgressBar) -> Self:
+    def read(
+        cls, files: Sequence[Path], run: Trained, workspace: Workspace, precision: str, progress: ProgressBar
+    ) -> Self:
         """Each chunk's features are stored as they come, so a job that was stopped goes on from there."""
         checksum_of: dict[Path, int] = {}
-        found: dict[int, tuple[Array, Signatures]] = {}
+        found: dict[int, tuple[Floats, Signatures]] = {}
         unreadable: dict[Path, str] = {}
         store: Features | None = None
         with progress("The site's images", "images") as update:
@@ -110,9 +114,9 @@ class Site:
                     store = (
                         store.on(chunk)
                         if store
-                        else Features(workspace, chunk, run.network, run.spec.settings, no_progress)
+                        else Features(workspace, chunk, run.network, run.spec.settings, no_progress, precision)
                     )
-                    features = pooled_features(store, np.arange(len(keys)))
+                    features = store.pooled(store.of(np.arange(len(keys)))).cpu().numpy()
                     found |= zip(keys, zip(features, signatures_of(chunk.images), strict=True), strict=True)
                 update(len(checksum_of) + len(unreadable), len(files))
         if not found:
@@ -120,15 +124,12 @@ class Site:
         rows = {key: row for row, key in enumerate(sorted(found))}
         features, signatures = (np.stack(column) for column in zip(*map(found.__getitem__, rows), strict=True))
         row_of = {file: rows[key] for file, key in checksum_of.items()}
-        return cls(np.array([*rows], np.uint64), features, signatures, row_of, unreadable)
+        file_of = {key: file for file, key in reversed(checksum_of.items())}
+        files = [file_of[key] for key in rows]
+        return cls(np.array([*rows], np.uint64), torch.from_numpy(features), signatures, files, row_of, unreadable)
 
     def __len__(self) -> int:
         return len(self.checksums)
-
-
-def pooled_features(store: Features, rows: Ints) -> Array:
-    """What the head reads for these rows of the store's images."""
-    return store.pooled(store.of(rows)).cpu().double().numpy()
 
 
 def name_unreadable(unreadable: dict[Path, str]) -> str:

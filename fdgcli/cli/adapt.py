@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..errors import counted
+from ..runtime import PRECISIONS
 from .common import EXISTING_FILE, EXISTING_PATH, OUTPUT_FILE, POSITIVE, device_option, fdg_command, plugin_option
 
 if TYPE_CHECKING:
@@ -14,13 +15,15 @@ if TYPE_CHECKING:
 @fdg_command("adapt")
 @click.argument("run")
 @click.argument("images", nargs=-1, required=True, type=EXISTING_PATH)
+@click.option("--mix", metavar="even|sources|A=95,B=5", help="The rough share of each class at the site.")
 @click.option("--ask", type=POSITIVE, metavar="N", help="Write N images to label, and make no run.")
 @click.option("--output", "-o", type=OUTPUT_FILE, help="The CSV file that --ask writes.  [default: ask.csv]")
 @click.option("--labels", multiple=True, type=EXISTING_FILE, help="Learn from this filled CSV file too. Repeatable.")
 @plugin_option
 @device_option
+@click.option("--precision", type=click.Choice(PRECISIONS), default="auto", help="Of the features.")
 def command(terminal: "Terminal", run: str, images: tuple[Path, ...], **options: Any) -> dict[str, Any]:
-    """Make a run for one site from its images, with no labels or with a few.
+    """Make a run for one site from its images, and their rough mix of classes or a few labels.
 
     RUN is a run's folder, a part of its name, or "last". The names of the site's folders are never read as labels.
     """
@@ -36,9 +39,9 @@ def command(terminal: "Terminal", run: str, images: tuple[Path, ...], **options:
 
     if options["ask"]:
         terminal.result(f"Wrote {counted(len(outcome['asked']), 'image')} to label to {outcome['output']}.")
-        terminal.result(f"Look at them in {outcome['sheet']}.")
+        terminal.result(f"Label them in {outcome['sheet']}, which opens in any browser.")
         tables = [word for table in (*options["labels"], outcome["output"]) for word in ("--labels", table)]
-        suggest("Fill in the labels, and then", "adapt", run, *tables)
+        suggest("Put the table that it saves in place of the empty one, and then", "adapt", run, *tables)
         return outcome
     terminal.result(outcome["account"])
     if outcome["interval"]:

@@ -10,11 +10,11 @@ from ..errors import FdgError, unknown
 from ..models.scoring import predict
 from ..spec.names import closest_names
 from ..spec.workspace import Workspace
-from .calibration import DEFAULT_ACCURACY, Calibration, Cut, calibrate
+from .calibration import DEFAULT_ACCURACY, FOR_LABELS, Calibration, Cut, calibrate
 from .novelty import ClassStatistics
 from .operating_point import OperatingPoint, operating_point
 from .out_of_fold import OutOfFold
-from .source_sample import exact_features, has_stored_features, measured_once, source_sample
+from .source_sample import measured_once, sample_features, source_sample
 from .trained import DataMissing, Trained
 
 log = logging.getLogger(__name__)
@@ -60,15 +60,11 @@ def decision_rule(
             log.warning("Without the run's data (%s), unknown classes cannot be told.", run.spec.dataset)
     if positive is not None:
         if not (table := validation or run.out_of_fold):
-            raise FdgError("This run holds no out-of-fold predictions to set that on. Repeat its fdg fit or fdg adapt.")
+            raise FdgError(f"This run holds no out-of-fold predictions to set that on. {FOR_LABELS}")
         name, wanted = matches[0], sensitivity or DEFAULT_SENSITIVITY
         point = operating_point(table.predictions, table.groups, calibration, name, classes.index(name), wanted)
         log.info("%s", point.basis)
     return DecisionRule(cut, float(statistics.threshold) if statistics else None, point)
-
-
-def thresholds_of(run: Trained, workspace: Workspace) -> Calibration:
-    return run.calibration or _on_validation(run, workspace)[0]
 
 
 def _on_validation(run: Trained, workspace: Workspace) -> tuple[Calibration, OutOfFold]:
@@ -100,10 +96,7 @@ def statistics_of(run: Trained, workspace: Workspace, *, only_if_quick: bool = F
 
     def measure() -> bytes:
         shards, rows = source_sample(run, workspace, max(_LEAST_IMAGES, _IMAGES_FOR_CLASS * len(run.result.classes)))
-        if only_if_quick and not has_stored_features(run, shards, rows):
-            raise DataMissing("The sources' features are not stored.")
-        log.info("Measuring where the classes lie, once, on %s source images.", f"{len(rows):,}")
-        features = exact_features(run, shards, rows)
+        features = sample_features(run, shards, rows, only_if_stored=only_if_quick)
         labels, domains = shards.labels[rows], shards.domains[rows]
         return ClassStatistics.fit(features, labels, domains, is_tuned=run.spec.settings.tune).to_bytes()
 

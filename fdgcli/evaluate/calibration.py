@@ -18,6 +18,7 @@ DEFAULT_ACCURACY = 95.0
 # Of each bound from a site's labels. The best of several thresholds is taken, and a site has a limited number of
 # other images, so a bound needs this much to hold nine times in ten.
 CONFIDENCE = 0.95
+FOR_LABELS = "Label some of your site's images with fdg adapt --ask, and give them to fdg adapt --labels."
 
 _TEMPERATURES = (0.05, 20.0)
 _LEAST_KEPT = 10  # Fewer images say nothing about an accuracy.
@@ -46,6 +47,7 @@ class Expectation(Frozen):
     where: str  # ends the sentence "Expect 70% ...", as "at a new site" does
     basis: str  # whole sentences: how it was measured, and what it cannot foresee
     by_domain: dict[str, float] | None = None  # the score of each source, when it was left out
+    doubt: str | None = None  # why the sources cannot tell, so that the range is wide
 
 
 class Calibration(Frozen):
@@ -62,7 +64,7 @@ class Calibration(Frozen):
 
     def what_to_expect(self) -> str:
         if not (expected := self.expectation):
-            return f"Its thresholds come from the {self.held_out}. Its accuracy at a new site is not known."
+            return "Its accuracy at a new site is not known."
         return (
             f"Expect {expected.accuracy:.1f}% {expected.where}, "
             f"between {expected.low:.0f}% and {expected.high:.0f}%. {expected.basis}"
@@ -74,6 +76,8 @@ class Calibration(Frozen):
     def require_cut(self, accuracy: float) -> Cut:
         if cut := self.cut_for(accuracy):
             return cut
+        if not self.cuts:
+            raise FdgError(f"No image has tested this run's new head, so it has no threshold. {FOR_LABELS}")
         best, more = self.cuts[-1], ""
         if self.evidence == "bound" and accuracy < 100:
             more = f" A bound of {accuracy:g}% takes {trials_needed(accuracy)} confident answers that are all right."
@@ -112,12 +116,15 @@ class Calibration(Frozen):
     def read_table(self, run: RunFolder) -> OutOfFold | None:
         return OutOfFold.from_bytes(_checked(run, _TABLE_FILE, self.table_checksum)) if self.table_checksum else None
 
-    def write(self, run: RunFolder, statistics: ClassStatistics | None = None, table: OutOfFold | None = None) -> None:
-        content = self.model_dump(mode="json") | {
+    def write(self, run: RunFolder, statistics: ClassStatistics | None = None, table: OutOfFold | None = None) -> Self:
+        """Returns what `read` would."""
+        checksums = {
             "statistics_checksum": statistics and _stored(run, _STATISTICS_FILE, statistics.to_bytes()),
             "table_checksum": table and _stored(run, _TABLE_FILE, table.to_bytes()),
         }
+        content = self.model_dump(mode="json") | checksums
         write_json(run.calibration_file, content | {"checksum": seal_of(content)})
+        return self.model_copy(update=checksums)
 
 
 def _stored(run: RunFolder, name: str, content: bytes) -> str:

@@ -14,7 +14,7 @@ def cost(network: Network) -> dict[str, float]:
     return {
         "parameters": sum(parameter.numel() for parameter in network.parameters()),
         "flops": multiply_adds(network),
-        "images_per_second": 1 / seconds_per_image(network, device),  # in float32
+        "images_per_second": 1 / seconds_per_image(network, device)[0],  # in float32
     }
 
 

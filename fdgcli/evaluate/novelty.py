@@ -24,7 +24,7 @@ _MOST_FOLDS = 5
 # when they come from the only source, or when the backbone has learnt from their domain.
 _KEPT_OF_NEW_DOMAIN, _KEPT_OF_SEEN_DOMAIN = 0.85, 0.97
 # A site is far once the square of its shift is this share of the variance within a source's class.
-_FAR = 0.2
+FAR = 0.2
 _TINY = 1e-12
 
 
@@ -64,14 +64,14 @@ class ClassStatistics:
     @classmethod
     def _of(cls, unit: Tensor, labels: Ints, sources: Ints) -> Self:
         """With a threshold that no image passes."""
-        class_means, _, residuals = _group_means(unit, labels)
+        class_means, _, residuals = group_means(unit, labels)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
             _, spreads, directions = torch.svd_lowrank(residuals, min(_WHITENED_DIRECTIONS, *residuals.shape))
         # The mean variance is added in every direction, since a few hundred images do not settle a covariance.
         shrinkage = residuals.square().mean().clamp(min=_TINY)
         damping = 1 - (shrinkage / (spreads.square() / len(unit) + shrinkage)).sqrt()
-        cell_means, cell_sizes, in_cells = _group_means(unit, labels * (sources.max() + 1) + sources)
+        cell_means, cell_sizes, in_cells = group_means(unit, labels * (sources.max() + 1) + sources)
         variance = in_cells.square().sum() / max(len(unit) - len(cell_means), 1)
         middle = class_means.mean(dim=0)
         return cls(
@@ -96,20 +96,20 @@ class ClassStatistics:
         return float((shift / self.cell_variance - by_chance).clamp(min=0)) if self.cell_variance > 0 else 0.0
 
     def is_far(self, features: Tensor) -> bool:
-        return self.drift(features) > _FAR
+        return self.drift(features) > FAR
 
     def at_site(self, features: Tensor) -> Self:
-        """For a run that is adapted to a site, from the pooled features of that site's images."""
+        """For a run that is adapted to a site, so that its drift counts from there.
+
+        The novelty stays as it is: the site may hold unknown classes, which must not come to look known.
+        """
         unit = _unit(features)
-        nearest = self._cosines(unit).argmax(dim=1)
-        cell_means, cell_sizes, _ = _group_means(unit, nearest.numpy())
-        moved = replace(
+        cell_means, cell_sizes, _ = group_means(unit, self._cosines(unit).argmax(dim=1).numpy())
+        return replace(
             self,
-            middle=(unit - self.class_means[nearest]).mean(dim=0),
             cell_means=torch.cat([self.cell_means, cell_means]),
             cell_sizes=torch.cat([self.cell_sizes, cell_sizes]),
         )
-        return replace(moved, threshold=moved.novelty(unit).quantile(_KEPT_OF_NEW_DOMAIN).maximum(self.threshold))
 
     def to_bytes(self) -> bytes:
         return safetensors.torch.save({field.name: getattr(self, field.name).contiguous() for field in fields(self)})
@@ -136,7 +136,7 @@ def _unit(features: Tensor) -> Tensor:
     return functional.normalize(features.detach().cpu().float(), dim=1)
 
 
-def _group_means(points: Tensor, groups: Ints) -> tuple[Tensor, Tensor, Tensor]:
+def group_means(points: Tensor, groups: Ints) -> tuple[Tensor, Tensor, Tensor]:
     """Each group's mean and size, and each point less the mean of its group."""
     _, places, sizes = torch.as_tensor(groups).unique(return_inverse=True, return_counts=True)
     means = points.new_zeros(len(sizes), points.shape[1]).index_add_(0, places, points) / sizes[:, None]

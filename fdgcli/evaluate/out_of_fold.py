@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from fdg_kernels.definitions import Ints
+from fdg_kernels.definitions import Floats, Ints
 
 from ..data.shards import Shards
 from ..models.scoring import Predictions
@@ -26,11 +26,19 @@ class OutOfFold:
     domain_names: tuple[str, ...]
     paths: tuple[str, ...]
     groups: Ints  # equal for the images of one subject, such as a patient
+    features: Floats | None = None  # pooled by the run's own network, for `adapt` to rehearse on
 
     @classmethod
-    def of(cls, shards: Shards, found: Predictions, classes: tuple[str, ...]) -> Self:
+    def of(cls, shards: Shards, found: Predictions, classes: tuple[str, ...], features: Floats | None = None) -> Self:
         paths = tuple(shards.paths[row] for row in found.rows)
-        return cls(replace(found, labels=found.truths), classes, shards.domain_names, paths, shards.groups[found.rows])
+        return cls(
+            replace(found, labels=found.truths),
+            classes,
+            shards.domain_names,
+            paths,
+            shards.groups[found.rows],
+            features,
+        )
 
     def by_domain(self) -> dict[str, Predictions]:
         found = self.predictions
@@ -41,7 +49,8 @@ class OutOfFold:
     def to_bytes(self) -> bytes:
         names = {name: np.array(getattr(self, name), np.str_) for name in ("classes", "domain_names", "paths")}
         columns = {name: getattr(self.predictions, name) for name in _COLUMNS}
-        np.savez_compressed(content := io.BytesIO(), allow_pickle=False, groups=self.groups, **names, **columns)
+        columns |= {} if self.features is None else {"features": self.features}
+        np.savez(content := io.BytesIO(), allow_pickle=False, groups=self.groups, **names, **columns)
         return content.getvalue()
 
     @classmethod
@@ -49,7 +58,7 @@ class OutOfFold:
         stored = np.load(io.BytesIO(content))
         found = Predictions(labels=stored["truths"], **{name: stored[name] for name in _COLUMNS})
         classes, domain_names, paths = (tuple(stored[name].tolist()) for name in ("classes", "domain_names", "paths"))
-        return cls(found, classes, domain_names, paths, stored["groups"])
+        return cls(found, classes, domain_names, paths, stored["groups"], stored.get("features"))
 
 
 def part_of(found: Predictions, chosen: np.typing.NDArray[np.bool_] | Ints) -> Predictions:

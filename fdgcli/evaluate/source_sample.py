@@ -1,6 +1,7 @@
 """What is measured on a run's source images when it is first needed, and then kept in the run's folder."""
 
 import hashlib
+import logging
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -12,15 +13,15 @@ from fdg_kernels.definitions import Ints
 
 from ..data.shards import Shards
 from ..files import write_bytes
-from ..models.network import Network
-from ..models.scoring import BATCH_SIZE, infer, input_batches, row_batches
-from ..models.shortcuts import for_inference
+from ..models.embed import Embedder
 from ..runtime.progress import no_progress
 from ..spec.workspace import Workspace
 from ..train.balance import even_sample
 from ..train.features import Features, count_missing
 from .seen_images import source_rows
 from .trained import DataMissing, Trained
+
+log = logging.getLogger(__name__)
 
 _SEAL_BYTES = 32
 
@@ -38,24 +39,15 @@ def source_sample(run: Trained, workspace: Workspace, most: int) -> tuple[Shards
     return shards, rows
 
 
-def has_stored_features(run: Trained, shards: Shards, rows: Ints) -> bool:
-    """A plain probe left them in the workspace, unless that has been cleaned."""
-    settings = run.spec.settings
-    is_plain_probe = not settings.tune and settings.has_only_views
-    return is_plain_probe and not count_missing(_workspace_of(shards), shards.checksums[rows], settings)[0]
-
-
-def exact_features(run: Trained, shards: Shards, rows: Ints) -> Tensor:
-    """What the head reads."""
-    if not has_stored_features(run, shards, rows):
-        return features_of(for_inference(run.network), shards, rows)
-    stored = Features(_workspace_of(shards), shards, run.network, run.spec.settings, no_progress)
-    return torch.from_numpy(np.stack(stored.of(rows)))
-
-
-def features_of(network: Network, shards: Shards, rows: Ints, batch_size: int = BATCH_SIZE) -> Tensor:
-    batches = input_batches(network, shards, row_batches(rows, batch_size))
-    return torch.cat([infer(network.pooled_features, inputs).cpu() for inputs in batches])
+def sample_features(run: Trained, shards: Shards, rows: Ints, *, only_if_stored: bool) -> Tensor:
+    """A linear probe left them in the workspace, unless that has been cleaned."""
+    settings, workspace = run.spec.settings, Workspace(shards.folder.parent.parent)
+    if settings.is_linear_probe and not count_missing(workspace, shards.checksums[rows], settings)[0]:
+        return torch.from_numpy(np.stack(Features(workspace, shards, run.network, settings, no_progress).of(rows)))
+    if only_if_stored:
+        raise DataMissing("The sources' features are not stored.")
+    log.info("Measuring where the classes lie, once, on %s source images.", f"{len(rows):,}")
+    return Embedder(run.network).of_rows(shards, rows).features.cpu()
 
 
 def measured_once(run: Trained, name: str, measure: Callable[[], bytes]) -> bytes:
@@ -76,7 +68,3 @@ def measured_once(run: Trained, name: str, measure: Callable[[], bytes]) -> byte
         file.parent.mkdir(exist_ok=True)
         write_bytes(file, seal(content) + content)
     return content
-
-
-def _workspace_of(shards: Shards) -> Workspace:
-    return Workspace(shards.folder.parent.parent)

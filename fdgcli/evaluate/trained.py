@@ -65,7 +65,10 @@ class Trained:
     calibration: Calibration | None  # A run of `fit` or `adapt` has one.
 
     @classmethod
-    def load(cls, path: Path, device: torch.device, registry: Registry | None = None) -> Self:
+    def load(
+        cls, path: Path, device: torch.device, registry: Registry | None = None, *, calibrated: bool = True
+    ) -> Self:
+        """Without `calibrated`, the calibration is not read, for one who is about to write it."""
         folder = RunFolder(path.absolute())
         spec, result = folder.spec(), folder.result()
         methods = (registry or Registry()).for_opening(spec.settings)
@@ -78,11 +81,18 @@ class Trained:
         state = read_state(folder.weights_file)
         require_fit(state, network.state_dict(), folder.weights_file, "the run's settings")
         network.load_state_dict(state)
-        if spec.settings.train_on_validation and not folder.calibration_file.exists():
+        if calibrated and spec.settings.train_on_validation and not folder.calibration_file.exists():
             log.warning(
                 "%s is missing, so the probabilities are not calibrated. fdg fit writes it.", folder.calibration_file
             )
-        return cls(folder, spec, result, network.to_device(device).eval(), methods, Calibration.read(folder))
+        return cls(
+            folder,
+            spec,
+            result,
+            network.to_device(device).eval(),
+            methods,
+            Calibration.read(folder) if calibrated else None,
+        )
 
     @property
     def trained_on_validation(self) -> bool:

@@ -6,23 +6,23 @@ import logging
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ..augment.api import PathLike, augment_dataset
 from ..data.manifest import Manifest, find_prepared
 from ..data.sources.hints import Columns
-from ..errors import FdgError
+from ..errors import FdgError, unknown
 from ..files import exclusive, seal_of
 from ..methods.plugins import PluginSource
 from ..methods.registry import Registry
 from ..runtime.progress import ProgressBar, no_progress
 from ..spec.base import flatten
 from ..spec.run_names import note_last
-from ..spec.runs import RunSpec
 from ..spec.workspace import Workspace
 from ..train.api import held_out, listed
+from . import RANKINGS
 from .candidates import read_candidates
 from .journal import Clock, Journal
 
@@ -39,6 +39,9 @@ def fit_model(
     budget: str | float = "10m",
     target: str | Iterable[str] = (),
     candidates: PathLike | None = None,
+    rank_by: str = "balanced",
+    review: PathLike | None = None,
+    report: PathLike | None = None,
     max_parameters: str | float | None = None,
     max_latency: str | float | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -52,17 +55,20 @@ def fit_model(
     workspace: PathLike | None = None,
     progress: ProgressBar = no_progress,
 ) -> dict[str, Any]:
-    """Stores the data, ranks candidates by leaving each source domain out, and trains the best on all of them.
+    """Stores the data, trains a strong default, and replaces it if left-out sources show that another is better.
 
     Args:
         data: Whatever `augment_dataset` reads, the name of a prepared dataset, or several sources, each a site.
         budget: The time to take, such as "10m". A number is in seconds.
         target: Domains to hide from all of this, and to score at the end.
         candidates: A TOML file of candidates, in place of fdg's own.
+        rank_by: "balanced" accuracy, plain "accuracy", or ROC "auc".
+        review: A new CSV file for every image, with those that are worth a second look first.
+        report: An HTML file for one page on the data, the model and what to expect.
         max_parameters: No larger model is tried, such as "25M".
         max_latency: No model is tried that takes longer for one image here, such as "50ms". A number is in seconds.
         settings: For every candidate.
-        precision: Of fine-tuning. "int8" ranks the transformers' probes on int8 features, if that loses no accuracy.
+        precision: Of the features and of fine-tuning. "auto" is the fastest that is safe here.
 
         The others are the flags of `fdg fit` with those names.
 
@@ -77,6 +83,12 @@ def fit_model(
     seconds = _amount(budget, _SECONDS, "--budget is a time, such as 90s, 10m or 1h30m")
     parameters = None if max_parameters is None else _amount(max_parameters, _MULTIPLES, "--max-parameters is like 25M")
     latency = None if max_latency is None else _amount(max_latency, _LATENCIES, "--max-latency is like 50ms or 1s")
+    if rank_by not in RANKINGS:
+        raise unknown("ranking", rank_by, RANKINGS)
+    if review and (Path(review).suffix.lower() != ".csv" or Path(review).exists()):
+        raise FdgError(f"--review names a new .csv file, so that no corrections are lost, and {review} is not one.")
+    if report and Path(report).suffix.lower() not in (".html", ".htm"):
+        raise FdgError(f"--report names an HTML file, and {report} is not one.")
     file, choices = Path(candidates) if candidates else None, flatten(settings or {})
     read_candidates(file, "", choices, place.config, registry)  # A mistake there should not wait for the data.
 
@@ -95,58 +107,87 @@ def fit_model(
     )["dataset"]
     manifest = Manifest.read(place.shards / dataset)
     hidden = held_out(manifest, listed(target))
-    for_final_run = {"target": hidden, "train_on_validation": True}
     wanted = [
-        replace(candidate, settings=candidate.settings.model_copy(update=for_final_run))
+        candidate.changed(target=hidden, train_on_validation=True)
         for candidate in read_candidates(file, manifest.kind, choices, place.config, registry)
     ]
 
     # Importing torch takes seconds, so it comes after all that a typing error could stop.
+    from ..augment.resizing import worth_trying
     from ..data.shards import Shards
     from ..data.splits import split_for
+    from ..models.embed import precision_on
     from ..runtime.hardware import Hardware
     from ..train.run import Trainer
-    from .finish import write_calibration
+    from . import review as reviewing
+    from .finish import finish
     from .outcome import describe_candidate, describe_estimate
-    from .search import Limits, Search, best_of
+    from .ranking import SCORES
+    from .search import Entry, Limits, Search
     from .trials import Trials
 
-    shards = Shards(place.shards / dataset, manifest.fingerprint)
-    hardware = Hardware.choose(device, "auto" if precision == "int8" else precision)
+    if precision == "int8":
+        log.warning("A head that is fitted on int8 features loses accuracy, so fit uses --precision auto.")
+        precision = "auto"
+    shards, hardware = Shards(place.shards / dataset, manifest.fingerprint), Hardware.choose(device, precision)
     hardware.tune()
-    trainer, split = Trainer(place, shards, hardware, registry), split_for(shards, wanted[0].settings)
+    split = split_for(shards, wanted[0].settings)
     if len(split.classes) < 2:
         raise FdgError(f"The sources have one class, '{split.classes[0]}', so there is nothing to fit.")
     folder = place.fits / f"{dataset}-{seal_of([manifest.fingerprint, hidden])[:12]}"
-    call = [seconds, parameters, latency, hardware.describe(), precision, [candidate.key for candidate in wanted]]
+    call = [seconds, parameters, latency, hardware.describe(), precision, rank_by, [each.key for each in wanted]]
     with exclusive(folder):
-        journal = Journal(folder / f"plan-{seal_of(call)[:12]}.json", clock)
-        search = Search(Trials(trainer, folder), split, journal, Limits(seconds, parameters, latency), progress)
-        entries, shortcut = search.rank(wanted, int8=precision == "int8")
-        if not (winner := best_of(entries)):
-            reasons = "".join(f"\n  {entry.candidate.name}: {entry.skipped}" for entry in entries)
-            raise FdgError(f"No candidate could be tried.{reasons}")
-        log.info("Training the best on all the sources: %s.", winner.candidate.name)
-        left_out, best = search.estimate(winner), winner.candidate
-        spec = RunSpec(dataset=dataset, recipe=best.recipe, fingerprint=manifest.fingerprint, settings=best.settings)
-        run = trainer.train(spec, progress)
-        calibration = write_calibration(trainer, run, split, left_out, progress)
+        trials = Trials(Trainer(place, shards, hardware, registry, precision=precision), folder)
+        search = Search(
+            [Entry(candidate, trials) for candidate in wanted],
+            replace(split, target=split.target[:0]),
+            Journal(folder / f"plan-{seal_of(call)[:12]}.npz", clock),
+            Limits(seconds, parameters, latency),
+            SCORES[rank_by],
+            has_default=file is None,
+            progress=progress,
+        )
+        first = search.start()
+        if search.most_images:
+            log.warning("The budget allows %s of the images. A larger one uses more.", f"{search.most_images:,}")
+        with search.finishing(first):
+            model = finish(search, first)
+        note_last(place, model.run.folder)
+        # The first model reviews the labels, since a fine-tuned winner may have learnt the wrong ones by heart.
+        findings = reviewing.review(shards, model.rows, model.features)
+        search.add_resizings(first, resizings := worth_trying(manifest))
+        assert model.run.calibration and model.run.calibration.expectation
+        if challengers := search.challengers(first, model.run.calibration.expectation.doubt):
+            log.info("A first model is ready, after %.0f s: %s", clock.seconds, model.run.folder.path)
+        if (winner := search.best_of(first, challengers)) is not first:
+            log.info("Training the best on all the sources: %s.", winner.candidate.name)
+            model = finish(search, winner)
+            note_last(place, model.run.folder)
 
-    note_last(place, run)
-    result = run.result()
-    return {
-        "run": str(run.path),
+    for reason in dict.fromkeys(resizing.reason for resizing in resizings if not winner.resizing):
+        log.info("%s", reason)
+    result = model.run.result
+    outcome = {
+        "run": str(model.run.folder.path),
         "dataset": dataset,
-        "winner": best.name,
-        "candidates": [describe_candidate(entry, entry is winner) for entry in entries],
-        **describe_estimate(shards, split, left_out, calibration),
-        "ranked_in": "int8" if shortcut and shortcut.passes else "float32",
-        "shortcut_score": asdict(shortcut) if shortcut else None,
+        "winner": winner.candidate.name,
+        "rank_by": rank_by,
+        "candidates": [describe_candidate(entry, entry is winner) for entry in search.entries],
+        **describe_estimate(model.run),
+        "review": sum(bool(finding.reason) for finding in findings),
+        "review_sheet": review and str(reviewing.write_review(Path(review), shards, findings)),
+        "ranked_in": precision_on(hardware.device, precision),
+        "shortcut_score": None,
         "target": result.target,
         "target_accuracy": result.target_accuracy,
+        "target_balanced_accuracy": result.target_balanced_accuracy,
         "budget": seconds,
-        "seconds": clock.seconds,
     }
+    if report:
+        from ..report.model_card import write_model_card  # Matplotlib takes a second to import.
+
+        write_model_card(Path(report), model.run, model.shards, outcome)
+    return outcome | {"seconds": clock.seconds}
 
 
 def _amount(given: str | float, units: Mapping[str, float], usage: str) -> float:

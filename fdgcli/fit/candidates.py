@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pydantic import Field
 
@@ -32,35 +32,18 @@ class Candidate:
     recipe: str
     settings: Settings
     number: int  # of its table in the file. A table with a list of steps gives several candidates.
-    shortcut: str | None = None  # for the features that it is ranked on
+    is_fallback: bool = False  # It is tried only where no earlier one can be.
 
     @cached_property
     def key(self) -> str:
-        return seal_of([self.settings.content(), self.shortcut])[:12]
+        return seal_of([self.name, self.settings.content()])[:12]
 
-    @property
-    def exact(self) -> "Candidate":
-        return replace(self, shortcut=None) if self.shortcut else self
+    def changed(self, **settings: Any) -> Self:
+        return replace(self, settings=self.settings.model_copy(update=settings))
 
-    @property
-    def uses_names(self) -> bool:
-        return self.settings.text_head != "none"
-
-    def on_share(self, share: float) -> "Candidate":
-        """For a fold with this share of the sources. Its steps shrink with them, as a number of epochs would."""
-        if not self.settings.tune:
-            return self
-        return replace(
-            self, settings=self.settings.model_copy(update={"steps": math.ceil(self.settings.steps * share)})
-        )
-
-    def is_shorter_form_of(self, other: "Candidate") -> bool:
-        return self.number == other.number and self.settings.steps < other.settings.steps
-
-    def is_probe_of(self, other: "Candidate") -> bool:
-        """Whether it shows what the other's pretrained weights know before any tuning."""
-        mine, theirs = self.settings, other.settings
-        return not mine.tune and mine.pretrained and (mine.backbone, mine.weights) == (theirs.backbone, theirs.weights)
+    def on_share(self, share: float) -> Self:
+        """For a fold with this share of the images. Its steps shrink with them, as a number of epochs would."""
+        return self.changed(steps=math.ceil(self.settings.steps * share), select="last")
 
 
 def read_candidates(
@@ -71,7 +54,7 @@ def read_candidates(
     listed = CandidateFile.parse(read_toml(path), path)
     candidates: dict[str, Candidate] = {}
     for number, table in enumerate(listed.candidates, 1):
-        label = table.pop("label", None)
+        label, is_fallback = table.pop("label", None), bool(table.pop("fallback", False))
         named = [key for key in flatten(table) if key not in _NAMED_IN_ANY_CASE]
         for chosen in _each_length({"recipe": "probe", "method": "erm"} | flatten(listed.set) | flatten(table)):
             chosen |= choices
@@ -84,9 +67,9 @@ def read_candidates(
             # A label stands for all the settings but the steps, which may be the only difference.
             more = describe({key: chosen[key] for key in named if not label or key == "steps"})
             size = f"{chosen.get('backbone', settings.backbone)} at {settings.image_size}"
-            name = ", ".join(str(part) for part in (size, recipe, settings.method, label, more) if part)
-            candidate = Candidate(name, recipe, settings, number)
-            candidates.setdefault(candidate.key, candidate)
+            parts = (size, label, more) if label and not file else (size, recipe, settings.method, label, more)
+            candidate = Candidate(", ".join(map(str, filter(None, parts))), recipe, settings, number, is_fallback)
+            candidates.setdefault(seal_of(settings.content()), candidate)
     return list(candidates.values())
 
 

@@ -1,42 +1,46 @@
-"""Gives the winner's run what `predict` needs to doubt it: a calibration, and the place of each class."""
+"""Trains a candidate on all the sources, and gives its run what `predict`, `adapt` and the reports need."""
 
-from ..data.splits import Split
-from ..evaluate.calibration import Calibration, calibrate
+from dataclasses import dataclass, replace
+
+import numpy as np
+from torch import Tensor
+
+from fdg_kernels.definitions import Ints
+
+from ..data.shards import Shards
+from ..evaluate.calibration import calibrate
+from ..evaluate.expectation import expectation_of, why_sources_cannot_tell
 from ..evaluate.novelty import ClassStatistics
 from ..evaluate.out_of_fold import OutOfFold
 from ..evaluate.trained import Trained
-from ..models.scoring import Predictions
-from ..runtime.progress import ProgressBar
-from ..spec.runs import RunFolder
+from ..spec.runs import RunSpec
 from ..train.features import Features
-from ..train.run import Trainer
-from .expectation import expectation_of
-from .sample import sample_of
-
-# A probe's features are stored already. A tuned network's have to be computed.
-TUNED_STATISTICS_IMAGES, _PROBE_STATISTICS_IMAGES = 600, 3000
+from .search import Entry, Search
 
 
-def write_calibration(
-    trainer: Trainer, run: RunFolder, split: Split, left_out: Predictions, progress: ProgressBar
-) -> Calibration:
-    """`left_out` has the predictions for the sources, each by a model that had not seen it."""
-    shards, one_domain = trainer.shards, len(split.sources) == 1
-    calibration = calibrate(
-        left_out,
-        "validation images of its one domain" if one_domain else "source domains, each left out in turn",
-        expectation=expectation_of(left_out, shards.domain_names, one_domain=one_domain),
-        evidence="worst domain",
+@dataclass(frozen=True)
+class Model:
+    run: Trained
+    shards: Shards
+    rows: Ints  # of the sources
+    features: Tensor  # for each of those
+
+
+def finish(search: Search, entry: Entry) -> Model:
+    trainer, candidate, progress, found = entry.trainer, search.final(entry), search.progress, entry.held_out
+    assert found
+    shards, settings, rows = trainer.shards, candidate.settings, search.split(entry).source_rows
+    spec = RunSpec(
+        dataset=shards.folder.name, recipe=candidate.recipe, fingerprint=shards.manifest.fingerprint, settings=settings
     )
-    calibration.write(run)  # Opening the run reads it, and an earlier one may be damaged.
-    trained = Trained.load(run.path, trainer.hardware.device, trainer.registry)
-    settings = trained.spec.settings
-    rows = sample_of(shards, split, TUNED_STATISTICS_IMAGES if settings.tune else _PROBE_STATISTICS_IMAGES)
-    features = Features(trainer.workspace, shards, trained.network, settings, progress)
-    pooled, labels, domains = features.pooled(features.of(rows)), shards.labels[rows], shards.domains[rows]
-    calibration.write(
-        run,
-        ClassStatistics.fit(pooled, labels, domains, is_tuned=settings.tune),
-        OutOfFold.of(shards, left_out, split.classes),
-    )
-    return calibration
+    folder = trainer.train(spec, progress)
+    run = Trained.load(folder.path, trainer.hardware.device, trainer.registry, calibrated=False)
+    store = Features(trainer.workspace, shards, run.network, settings, progress, trainer.precision)
+    features, labels, domains = store.pooled(store.of(rows)).cpu(), shards.labels[rows], shards.domains[rows]
+
+    table = OutOfFold.of(shards, found, run.result.classes, features.numpy()[np.searchsorted(rows, found.rows)])
+    expectation = expectation_of(table, why_sources_cannot_tell(features, labels, domains))
+    held_out = "source domains, each left out in turn" if len(search.sources.sources) > 1 else "folds of its one source"
+    calibration = calibrate(table.predictions, held_out, expectation=expectation, evidence="worst domain")
+    statistics = ClassStatistics.fit(features, labels, domains, is_tuned=settings.tune)
+    return Model(replace(run, calibration=calibration.write(folder, statistics, table)), shards, rows, features)

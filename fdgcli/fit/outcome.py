@@ -2,65 +2,73 @@
 
 import logging
 import math
-from statistics import stdev
+from statistics import fmean, stdev
 from typing import Any
 
-from ..data.shards import Shards
-from ..data.splits import Split
+import numpy as np
+
 from ..errors import first_few
-from ..evaluate.calibration import DEFAULT_ACCURACY, Calibration
-from ..models.scoring import Predictions
+from ..evaluate.calibration import DEFAULT_ACCURACY
+from ..evaluate.trained import Trained
 from ..models.terms import terms_of
+from .ranking import SCORES
 from .search import Entry
 
 log = logging.getLogger(__name__)
 
-_WEAK_MARGIN = 5  # A weak class is this many points below the mean.
-_MOST_WEAK = 5
+_WEAK_MARGIN = 5  # A weak class is this many points below the mean, or is mostly missed.
 
 
 def describe_candidate(entry: Entry, is_winner: bool) -> dict[str, Any]:
     candidate = entry.candidate
+    scores = {name: entry.held_out and score(entry.held_out) for name, score in SCORES.items()}
     return {
         "name": candidate.name,
         "recipe": candidate.recipe,
         **candidate.settings.model_dump(include={"backbone", "image_size", "method"}),
-        "parameters": entry.pace.parameters,
-        "latency": entry.pace.latency,
+        "parameters": entry.parameters or None,
+        "latency": entry.latency,
         "terms": terms_of(candidate.settings),
-        "accuracy": entry.accuracy,
+        "accuracy": scores["accuracy"],
+        "balanced_accuracy": scores["balanced"],
+        "auc": scores["auc"],
         "skipped": entry.skipped,
         "winner": is_winner,
     }
 
 
-def describe_estimate(shards: Shards, split: Split, left_out: Predictions, calibration: Calibration) -> dict[str, Any]:
-    expectation = calibration.expectation
-    assert expectation and expectation.by_domain
-    by_domain, expected = expectation.by_domain, expectation.accuracy
-    by_class = {shards.class_names[label]: score for label, score in left_out.by_class().items()}
-    weakest = sorted(by_class, key=by_class.__getitem__)[:_MOST_WEAK]
-    worst = min(by_domain, key=by_domain.__getitem__)
-    unscored_classes = [name for name in split.classes if name not in by_class]
-    unscored_domains = [name for name in split.sources if name not in by_domain]
+def describe_estimate(run: Trained) -> dict[str, Any]:
+    calibration, table = run.calibration, run.out_of_fold
+    assert calibration and table and calibration.expectation and calibration.expectation.by_domain
+    expectation, by_domain = calibration.expectation, calibration.expectation.by_domain
+    scored = {table.classes[label]: score for label, score in table.predictions.by_class().items()}
+    unscored_classes = [name for name in table.classes if name not in scored]
+    unscored_domains = [name for name in run.result.sources if name not in by_domain]
     if unscored := unscored_classes + unscored_domains:
         log.warning(
-            "The estimate leaves out %s: their images are of a class that one source alone has, or are duplicates.",
+            "Nothing could test %s: their images are of a class that one source alone has, or repeat another source's.",
             first_few(unscored),
         )
+    weak = max(fmean(scored.values()) - _WEAK_MARGIN, 50)
+    worst, commonest = min(by_domain, key=by_domain.__getitem__), np.bincount(table.predictions.truths).argmax()
     return {
-        "expected_accuracy": expected,
+        "expected_accuracy": expectation.accuracy,
         "interval": [expectation.low, expectation.high],
         "basis": expectation.basis,
+        "doubt": expectation.doubt,
         "expected_deviation": stdev(by_domain.values()) if len(by_domain) > 1 else None,
-        "expected_balanced_accuracy": left_out.balanced_accuracy(),
+        # A class that nothing could test is not taken to be found.
+        "expected_balanced_accuracy": sum(scored.values()) / len(table.classes),
+        "commonest_class_accuracy": fmean(
+            100 * np.mean(part.truths == commonest) for part in table.by_domain().values()
+        ),
         "by_domain": by_domain,
         "worst_domain": worst,
         "worst_accuracy": by_domain[worst],
-        "weak_classes": {name: by_class[name] for name in weakest if by_class[name] < expected - _WEAK_MARGIN},
+        "weak_classes": {name: scored[name] for name in sorted(scored, key=scored.__getitem__) if scored[name] < weak},
         "unscored_classes": unscored_classes,
         "unscored_domains": unscored_domains,
         "abstain_accuracy": min(DEFAULT_ACCURACY, math.floor(calibration.cuts[-1].accuracy)),
-        "one_domain": len(split.sources) == 1,
+        "one_domain": len(run.result.sources) == 1,
         "temperature": calibration.temperature,
     }

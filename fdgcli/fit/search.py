@@ -1,36 +1,38 @@
-"""Tries the quickest candidate and then the others in order, while there is time to train the best afterwards."""
+"""Begins with the default, and leaves it only for a candidate that the left-out sources show to be better."""
 
 import logging
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
-from statistics import fmean
 
-import numpy as np
 import torch
 
-from fdg_kernels.definitions import Ints
-
+from ..augment.resizing import Resizing, store_resized
+from ..data.shards import Shards
 from ..data.splits import Split
 from ..errors import FdgError, WeightsUnavailable, lacks_memory
+from ..models.backbones import blank_backbone
+from ..models.embed import seconds_per_image
 from ..models.scoring import Predictions
-from ..models.shortcuts import INT8, ShortcutScore
 from ..runtime.progress import ProgressBar, Update
+from ..train.balance import sampled
 from ..train.features import count_missing
+from ..train.forecast import cost_of_run, expected_seconds
 from ..train.leave_out import Fold, leave_each_out
+from ..train.run import Trainer
 from .candidates import Candidate
-from .cost import Pace, has_int8_form, parameter_count, time_backbone, time_training
-from .dropping import behind_before_tuning, behind_on_domains, behind_on_sample, too_long_for_its_gain
-from .finish import TUNED_STATISTICS_IMAGES
 from .journal import Journal
-from .sample import MOST_FOLDS, growing_samples
+from .ranking import Score, is_clearly_better, on_same_rows, with_fewer_errors
 from .trials import Trials
 
 log = logging.getLogger(__name__)
 
-_MOST_TUNED_FOLDS = 3  # Each is a whole training.
+_MOST_FOLDS, _MOST_TUNED_FOLDS = 6, 3  # More sources are left out in groups. A tuned fold is a whole training.
+_MARGIN = 1.25  # on each forecast of time
+# The first model's features may take this share of the budget. A larger dataset is sampled, but not below the least.
+_SHARE_OF_FIRST, _LEAST_IMAGES, _LEAST_FOR_CLASS = 0.6, 500, 20
 
 
 class OutOfTime(Exception):
@@ -49,263 +51,237 @@ class Entry:
     """A candidate, and what became of it."""
 
     candidate: Candidate
-    pace: Pace
+    trials: Trials  # They have its data, which is another dataset for a `resizing`.
+    resizing: Resizing | None = None
+    parameters: int = 0
+    latency: float | None = None
     held_out: Predictions | None = None  # of each source, by a model that never saw it
-    on_smaller_samples: list[Predictions] = field(default_factory=list)
     skipped: str | None = None
 
     @property
-    def accuracy(self) -> float | None:
-        return self.held_out.accuracy(domains_weigh_equally=True) if self.held_out else None
+    def trainer(self) -> Trainer:
+        return self.trials.trainer
 
 
+@dataclass
 class Search:
     """Nothing here reads the hidden domain, or depends on its size."""
 
-    def __init__(self, trials: Trials, split: Split, journal: Journal, limits: Limits, progress: ProgressBar) -> None:
-        self._trials, self._journal, self._limits, self._progress = trials, journal, limits, progress
-        self._trainer, shards = trials.trainer, trials.trainer.shards
-        self._final_split = replace(split, train=split.source_rows, target=split.target[:0])
-        *smaller_samples, self._sample = growing_samples(shards, split)
-        self._all_folds = leave_each_out(shards, split, most_folds=MOST_FOLDS)
-        self._probe_folds = leave_each_out(shards, split, self._sample, most_folds=MOST_FOLDS)
-        self._tuned_folds = leave_each_out(shards, split, self._sample, most_folds=_MOST_TUNED_FOLDS)
-        self._early_folds = [leave_each_out(shards, split, rows, most_folds=MOST_FOLDS) for rows in smaller_samples]
-        self._hidden_images: dict[str, int] = {}  # that will need a pass, by candidate
+    entries: list[Entry]
+    sources: Split  # of all the sources' images
+    journal: Journal
+    limits: Limits
+    score: Score
+    has_default: bool  # Among the user's own candidates, the best score wins.
+    progress: ProgressBar
+    most_images: int = 0
 
-    def rank(self, candidates: Sequence[Candidate], *, int8: bool) -> tuple[list[Entry], ShortcutScore | None]:
-        """An entry for each candidate: those that met the limits first, in the order that they were taken up.
-
-        With `int8`, the transformers' probes are ranked on int8 features. The check of that comes with the entries.
-        If it fails, all are ranked again on exact features.
-        """
-        entries = self._try_all(candidates, int8)
-        score = self._check_shortcut(entries)
-        if int8 and not score:
-            log.warning("No candidate was ranked in int8, which is for probes of plain transformers on an x86 CPU.")
-        if score and not score.passes:
-            log.warning(
-                "int8 may lose more than half a point here (%.1f%% against %.1f%%, with %.1f points at risk), "
-                "so the candidates are ranked again in float32.",
-                *(score.accuracy, score.exact_accuracy, score.expected_loss),
-            )
-            entries = self._try_all(candidates, int8=False)
-        return entries, score
-
-    def estimate(self, entry: Entry) -> Predictions:
-        """On all the sources' images for a probe, whose final fit needs their features anyway."""
-        assert entry.held_out
-        if entry.candidate.settings.tune:
-            return entry.held_out
-        return self._score(entry.candidate.exact, self._all_folds, self._progress)
-
-    def _try_all(self, candidates: Sequence[Candidate], int8: bool) -> list[Entry]:
-        entries = [self._entry(candidate, int8) for candidate in candidates]
-        waiting, refused = ([entry for entry in entries if bool(entry.skipped) == kind] for kind in (False, True))
-        done: list[Entry] = []
-        while waiting:
-            entry = waiting[0] if best_of(done) else self._quickest(waiting)
-            waiting = [other for other in waiting if other is not entry]
-            entry.skipped = self._take_up(entry, done)
-            if entry.skipped:
-                log.info("Skipped %s: %s", entry.candidate.name, entry.skipped)
-            else:
-                log.info("%s: %.1f%% on the images left out.", entry.candidate.name, entry.accuracy)
-            done.append(entry)
-            self._journal.save()
-        return done + refused
-
-    def _check_shortcut(self, entries: Sequence[Entry]) -> ShortcutScore | None:
-        """Scores the best of those that were ranked on a shortcut again, on exact features and the same folds."""
-        if not (best := best_of([entry for entry in entries if entry.candidate.shortcut])):
-            return None
-        assert best.held_out and best.candidate.shortcut
-        exact = self._score(best.candidate.exact, self._probe_folds, self._progress)
-        for keys in (self._journal.admitted, self._journal.ended):  # It takes part in any later ranking.
-            keys += {best.candidate.exact.key}.difference(keys)
-        exact_logits, logits = (torch.from_numpy(scored.log_probabilities) for scored in (exact, best.held_out))
-        return ShortcutScore.of(best.candidate.shortcut, exact_logits, logits, exact.truths)
-
-    def _entry(self, candidate: Candidate, int8: bool) -> Entry:
-        settings, limits, timings = candidate.settings, self._limits, self._journal.timings
-        network = f"{settings.backbone} at {settings.image_size}"
-        try:
-            parameters = parameter_count(settings)
-            if limits.parameters and parameters > limits.parameters:
-                return Entry(candidate, Pace(parameters), skipped=f"It has {parameters / 1e6:.1f} million parameters.")
-            if network not in timings:
-                timings[network] = time_backbone(settings, self._trainer.hardware)
-        except (RuntimeError, AssertionError) as error:
-            return Entry(candidate, Pace(0), skipped=f"It cannot run at this size ({str(error).splitlines()[0]}).")
-        seconds_per_image, latency = timings[network]
-        if int8 and has_int8_form(settings, self._trainer.hardware):
-            candidate = replace(candidate, shortcut=INT8)
-        per_trained_image = self._journal.training_timings.get(str(candidate.number))
-        entry = Entry(candidate, Pace(parameters, seconds_per_image, latency, per_trained_image))
-        if limits.latency and latency > limits.latency:
-            entry.skipped = f"It takes {1000 * latency:,.1f} ms for an image."
-        return entry
-
-    def _quickest(self, entries: Sequence[Entry]) -> Entry:
-        """A repeat takes the same one, though stored features have changed the costs since."""
-        by_key = {entry.candidate.key: entry for entry in entries}
-        earlier = next((by_key[key] for key in self._journal.admitted if key in by_key), None)
-        return earlier or min(entries, key=lambda entry: self._trial_seconds(entry) + self._final_seconds(entry))
-
-    def _take_up(self, entry: Entry, earlier: Sequence[Entry]) -> str | None:
-        """Scores the entry, or gives the reason why not."""
-        for other in earlier:
-            if other.candidate.key in self._journal.admitted and entry.candidate.is_shorter_form_of(other.candidate):
-                return f"It was tried with {other.candidate.settings.steps:,} steps."
-        try:
-            return _hopeless(entry, earlier) or self._too_slow(entry, best_of(earlier)) or self._try(entry, earlier)
-        except WeightsUnavailable:
-            return "Its weights are not cached, and could not be fetched."
-        except FdgError as error:
-            return str(error)
-        except (RuntimeError, MemoryError) as error:
-            if not lacks_memory(error):
-                raise
-            return "There is too little memory for it."
-
-    def _too_slow(self, entry: Entry, best: Entry | None) -> str | None:
-        """Until there is a model, a candidate is tried whatever the budget."""
-        key, journal = entry.candidate.key, self._journal
-        if key in journal.too_slow or key in journal.admitted:
-            return journal.too_slow.get(key) if best else None
-        if best:
-            self._time_training(entry)
-            left, trial = self._limits.seconds - journal.seconds, self._trial_seconds(entry)
-            needed = trial + max(self._final_seconds(entry), self._final_seconds(best))
-            if needed > left:
-                reason = f"It needs about {needed:,.0f} s, and {max(left, 0):,.0f} s of the budget were left."
-                return journal.too_slow.setdefault(key, reason)
-            is_probe = not entry.candidate.settings.tune  # Tuning can gain much where no probe does.
-            if is_probe and (slight := too_long_for_its_gain(trial, self._limits.seconds, best.accuracy or 0)):
-                return journal.too_slow.setdefault(key, slight)
-        journal.admitted.append(key)
-        journal.save()
-        return None
-
-    def _time_training(self, entry: Entry) -> None:
-        """Only if it would fit the budget at the pace of forward passes, since a large network is slow to time."""
-        candidate, journal = entry.candidate, self._journal
-        at_best = replace(entry, pace=replace(entry.pace, seconds_per_trained_image=entry.pace.seconds_per_image))
-        if candidate.settings.tune and self._trial_seconds(at_best) < self._limits.seconds - journal.seconds:
-            timings, table = journal.training_timings, str(candidate.number)
-            if table not in timings:
-                timings[table] = time_training(self._trainer, candidate.settings, self._tuned_folds[0].split)
-            entry.pace = replace(entry.pace, seconds_per_trained_image=timings[table])
-
-    def _try(self, entry: Entry, earlier: Sequence[Entry]) -> str | None:
-        key, journal, best = entry.candidate.key, self._journal, best_of(earlier)
-        # A trial that once ended in time has no deadline, so that a repeat ends the same even if it was lost.
-        deadline = self._limits.seconds - self._final_seconds(best) if best and key not in journal.ended else math.inf
-        try:
-            try_out = self._try_tuned if entry.candidate.settings.tune else self._try_probe
-            reason = try_out(entry, earlier, partial(self._until, deadline))
-        except OutOfTime:
-            return journal.too_slow.setdefault(key, "It was slower than expected, and was stopped.")
-        if key not in journal.ended:
-            journal.ended.append(key)
-        return reason
-
-    def _try_probe(self, entry: Entry, earlier: Sequence[Entry], progress: ProgressBar) -> str | None:
-        """On a growing sample. A head from class names is no fair rival there, since it needs no images to learn."""
-        rival = best_of([other for other in earlier if other.on_smaller_samples and not other.candidate.uses_names])
-        for place, folds in enumerate(self._early_folds):
-            entry.on_smaller_samples.append(found := self._score(entry.candidate, folds, progress))
-            if rival and (reason := behind_on_sample(found, rival.on_smaller_samples[place])):
-                return reason
-        entry.held_out = self._score(entry.candidate, self._probe_folds, progress)
-        return None
-
-    def _try_tuned(self, entry: Entry, earlier: Sequence[Entry], progress: ProgressBar) -> str | None:
-        """Fold by fold, since a training takes as long on a small sample."""
-        best = _held_out_of_best(earlier)
-        parts: list[Predictions] = []
-        for fold in self._tuned_folds:
-            if best and parts and (reason := behind_on_domains(Predictions.joined(parts), best)):
-                return reason
-            parts.append(self._score(self._in_trials(entry.candidate), [fold], progress))
-        entry.held_out = Predictions.joined(parts)
-        return None
-
-    def _in_trials(self, candidate: Candidate) -> Candidate:
-        kept = fmean(len(fold.split.sources) for fold in self._tuned_folds)
-        return candidate.on_share(kept / len(self._final_split.sources))
-
-    def _score(self, candidate: Candidate, folds: Sequence[Fold], progress: ProgressBar) -> Predictions:
-        parts = []
-        for fold in folds:
-            parts.append(self._trials.score(candidate, fold, progress))
-            self._journal.save()
-        return Predictions.joined(parts)
+    def start(self) -> Entry:
+        """Scores the first candidate that works and fits the budget, or else the quickest."""
+        too_slow = {}
+        for entry in self.entries:
+            with _noting_failure(entry):
+                if self._is_within_limits(entry):
+                    self.most_images = self.journal.once(f"sample {entry.candidate.key}", partial(self._sample, entry))
+                    seconds = self.journal.once(f"alone {entry.candidate.key}", partial(self._seconds, entry))
+                    if seconds <= self.limits.seconds:
+                        return self._scored(entry)
+                    too_slow[seconds] = entry, self.most_images
+                    entry.skipped = f"It needs about {seconds:,.0f} s, which is over the budget."
+        for _, (entry, self.most_images) in sorted(too_slow.items()):
+            entry.skipped = None
+            with _noting_failure(entry):
+                return self._scored(entry)
+        reasons = "".join(f"\n  {entry.candidate.name}: {entry.skipped}" for entry in self.entries)
+        raise FdgError(f"No candidate could be tried.{reasons}")
 
     @contextmanager
-    def _until(self, deadline: float, label: str, unit: str) -> Iterator[Update]:
-        """A progress bar that stops a trial at its deadline."""
-        with self._progress(label, unit) as update:
+    def finishing(self, first: Entry) -> Iterator[None]:
+        """The first run scores the hidden domain, so the budget is charged a forecast in place of its time."""
+        before = self.journal.seconds
+        yield
+        if first.candidate.settings.target:
+            forecast = self.journal.facts[f"alone {first.candidate.key}"] / (1 + len(self.sources.sources))
+            self.journal.set_seconds(before + forecast)
+
+    def add_resizings(self, first: Entry, resizings: Sequence[Resizing]) -> None:
+        """The first model again, on images that keep their proportions or more of their pixels."""
+        stored, candidate = first.trainer.shards.manifest.size, first.candidate
+        for place, resizing in enumerate(resizings, self.entries.index(first) + 1):
+            size = candidate.settings.image_size * resizing.size // stored
+            name = f"{candidate.name}, {'padded ' * resizing.padded}at {size}"
+            resized = replace(candidate.changed(image_size=size), name=name, number=-place, is_fallback=False)
+            self.entries.insert(place, Entry(resized, first.trials, resizing))
+
+    def challengers(self, first: Entry, doubt: str | None) -> list[Entry]:
+        """Those worth a trial. Sources that cannot tell which model travels can still tell what resizing destroys."""
+        assert first.held_out
+        waiting = [entry for entry in self.entries if not (entry.skipped or entry.held_out)]
+        has_room = not self.has_default or self._wins(with_fewer_errors(first.held_out), first)
+        for entry in waiting:
+            if entry.candidate.is_fallback:
+                entry.skipped = "A fallback was not needed."
+            elif not has_room:
+                entry.skipped = "The first model makes too few mistakes for a gain to show."
+            elif doubt and self.has_default and not entry.resizing:
+                entry.skipped = "The sources cannot tell whether another model is better."
+        return [entry for entry in waiting if not entry.skipped]
+
+    def best_of(self, best: Entry, challengers: Sequence[Entry]) -> Entry:
+        tried = {best.candidate.number}
+        for entry in challengers:
+            key = entry.candidate.key
+            with _noting_failure(entry):
+                if entry.candidate.number in tried:
+                    entry.skipped = "A longer form of it was tried."
+                elif self._is_within_limits(entry):
+                    entry.skipped = self.journal.once(f"too slow {key}", partial(self._too_slow, entry, best))
+                if not entry.skipped:
+                    tried.add(entry.candidate.number)
+                    self._scored(entry, best)
+            if entry.held_out and self._wins(entry.held_out, best):
+                best = entry
+        return best
+
+    def final(self, entry: Entry) -> Candidate:
+        """As it is trained in the end. The time of fine-tuning does not grow with the images, so it takes them all."""
+        settings = entry.candidate.settings
+        return (
+            entry.candidate
+            if settings.tune and settings.steps
+            else entry.candidate.changed(most_images=self.most_images)
+        )
+
+    def split(self, entry: Entry) -> Split:
+        """The images that candidates are ranked on."""
+        return sampled(entry.trainer.shards, self.sources, self.most_images)
+
+    def _wins(self, found: Predictions, best: Entry) -> bool:
+        assert best.held_out
+        if self.has_default:
+            return is_clearly_better(found, best.held_out, best.trainer.shards.groups, self.score)
+        mine, theirs = ((self.score(part), -part.losses.mean()) for part in on_same_rows(found, best.held_out))
+        return bool(mine > theirs)
+
+    def _scored(self, entry: Entry, best: Entry | None = None) -> Entry:
+        """A fine-tuned candidate is dropped once it is behind the default, since it would have to be well ahead."""
+        key, parts = entry.candidate.key, []
+        if entry.resizing:
+            trainer = entry.trainer
+            folder = store_resized(trainer.workspace, trainer.shards.folder, entry.resizing, self.progress)
+            entry.trials = replace(entry.trials, trainer=replace(trainer, shards=Shards(folder)))
+        # A trial that once ended in time has no deadline, so that a repeat ends the same even if it was lost.
+        has_deadline = best and f"ended {key}" not in self.journal.facts
+        candidate, folds = self._in_trials(entry)
+        try:
+            for part in entry.trials.score(
+                candidate, folds, self._until_the_budget_ends if has_deadline else self.progress
+            ):
+                parts.append(part)
+                self.journal.note("last trial", key)
+                if best and best.held_out and self.has_default and candidate.settings.tune and len(parts) < len(folds):
+                    mine, theirs = map(self.score, on_same_rows(Predictions.joined(parts), best.held_out))
+                    if mine < theirs:
+                        entry.skipped = f"Fine-tuning was behind after {len(parts)} of {len(folds)} folds."
+                        break
+        except OutOfTime:
+            entry.skipped = "It was slower than expected, and was stopped."
+            self.journal.note(f"too slow {key}", entry.skipped)
+        self.journal.note(f"ended {key}", True)
+        if not entry.skipped:
+            entry.held_out = Predictions.joined(parts)
+            log.info("%s: %.1f%% on the images left out.", candidate.name, self.score(entry.held_out))
+        return entry
+
+    @contextmanager
+    def _until_the_budget_ends(self, label: str, unit: str) -> Iterator[Update]:
+        with self.progress(label, unit) as update:
 
             def checked(*progress: object) -> None:
-                if self._journal.seconds > deadline:
+                if self.journal.seconds > self.limits.seconds:
                     raise OutOfTime
                 update(*progress)
 
             yield checked
 
-    def _trial_seconds(self, entry: Entry) -> float:
-        candidate, pace = self._in_trials(entry.candidate), entry.pace
-        stages = [self._tuned_folds] if candidate.settings.tune else [*self._early_folds, self._probe_folds]
-        splits = [fold.split for folds in stages for fold in folds if not self._trials.is_stored(candidate, fold)]
-        names = pace.of_class_names(candidate.settings, len(self._final_split.classes))
-        features = pace.of_features(sum(self._missing(candidate, self._sample)))
-        return names + features + pace.of_fits(candidate.settings, splits)
+    def _in_trials(self, entry: Entry) -> tuple[Candidate, list[Fold]]:
+        most = _MOST_TUNED_FOLDS if entry.candidate.settings.tune else _MOST_FOLDS
+        folds = leave_each_out(entry.trainer.shards, self.split(entry), most_folds=most)
+        return entry.candidate.on_share(1 - 1 / max(len(folds), 2)), folds
 
-    def _final_seconds(self, entry: Entry) -> float:
-        candidate, split = entry.candidate.exact, self._final_split
-        settings, rows = candidate.settings, split.train
-        if candidate.key not in self._hidden_images:
-            # A hidden domain is taken to be like a source: as large, and as much of it stored before this call.
-            unknown = next(iter(self._missing(candidate, rows)), len(rows))
-            self._hidden_images[candidate.key] = unknown // len(split.sources) * len(settings.target)
-        untried = rows if entry.candidate.shortcut else np.setdiff1d(rows, self._sample)
-        images = self._hidden_images[candidate.key] + sum(self._missing(candidate, untried))
-        splits = [split]
+    def _is_within_limits(self, entry: Entry) -> bool:
+        with torch.device("meta"):
+            entry.parameters = sum(
+                weights.numel() for weights in blank_backbone(entry.candidate.settings, 1).parameters()
+            )
+        if entry.parameters > (self.limits.parameters or math.inf):
+            entry.skipped = f"It has {entry.parameters / 1e6:.1f} million parameters."
+            return False
+        entry.latency = self._paces(entry)[1]
+        if entry.latency > (self.limits.latency or math.inf):
+            entry.skipped = f"It takes {1000 * entry.latency:,.1f} ms for an image."
+        return not entry.skipped
+
+    def _paces(self, entry: Entry) -> tuple[float, float]:
+        """The seconds for an image in a batch, and for one alone."""
+        settings, trainer = entry.candidate.settings, entry.trainer
+        timing = partial(seconds_per_image, settings, trainer.hardware.device, trainer.precision)
+        return self.journal.once(f"pace {settings.backbone} {settings.image_size}", timing)
+
+    def _missing(self, entry: Entry, split: Split) -> int:
+        """How many images the frozen backbone still has to see. Stored features are free."""
+        settings, trainer, rows = entry.candidate.settings, entry.trainer, split.source_rows
+        if settings.tune or entry.resizing:
+            return len(rows)
+        checksums, device = trainer.shards.checksums[rows], trainer.hardware.device
+        return sum(count_missing(trainer.workspace, checksums, settings, trainer.precision, device))
+
+    def _sample(self, entry: Entry) -> int:
+        """How many images to use, or 0 for all."""
+        affordable = _SHARE_OF_FIRST * self.limits.seconds / self._paces(entry)[0]
+        least = max(_LEAST_IMAGES, _LEAST_FOR_CLASS * len(self.sources.classes))
+        if len(self.sources.source_rows) <= least or self._missing(entry, self.sources) <= affordable:
+            return 0
+        views = entry.candidate.settings.view_count * entry.candidate.settings.view_draws
+        return max(least, int(affordable / (1 + views)))
+
+    def _seconds(self, entry: Entry, left: float = math.inf) -> float:
+        """Of its trials and its final run. A hidden domain is taken to be as large as a source."""
+        (candidate, folds), split, trainer = self._in_trials(entry), self.split(entry), entry.trainer
+        settings, missing = entry.candidate.settings, self._missing(entry, split)
+        seconds = self._paces(entry)[0] * missing * (1 + len(settings.target) / len(split.sources))
         if settings.tune:
-            images += min(len(rows), TUNED_STATISTICS_IMAGES)
-        elif len(rows) > len(self._sample):
-            splits += [fold.split for fold in self._all_folds]
-        return entry.pace.of_features(images) + entry.pace.of_fits(settings, splits)
+            to_train = [fold.split for fold in folds if not entry.trials.is_stored(candidate, fold)]
+            final = self.sources if settings.steps else split
+            costs = [*(cost_of_run(candidate.settings, part) for part in to_train), cost_of_run(settings, final)]
+            at_least = self._paces(entry)[0] * sum(cost.trained.total() for cost in costs)
+            # A large network is slow to time, so one that cannot fit at the pace of inference is not.
+            is_hopeless = at_least > min(left, self.limits.seconds)
+            seconds += at_least if is_hopeless else sum(expected_seconds(trainer, settings, folds[0].split, costs))
+        return _MARGIN * seconds
 
-    def _missing(self, candidate: Candidate, rows: Ints) -> list[int]:
-        """How many features a probe still has to compute, of the originals and then of each view."""
-        settings, trainer = candidate.settings, self._trainer
-        if settings.tune:
-            return []
-        return count_missing(trainer.workspace, trainer.shards.checksums[rows], settings, candidate.shortcut)
-
-
-def best_of(entries: Sequence[Entry]) -> Entry | None:
-    """A tie goes to the lower loss."""
-    ranks = {
-        place: (-held_out.accuracy(domains_weigh_equally=True), float(held_out.losses.mean()))
-        for place, entry in enumerate(entries)
-        if (held_out := entry.held_out)
-    }
-    return entries[min(ranks, key=ranks.__getitem__)] if ranks else None
+    def _too_slow(self, entry: Entry, best: Entry) -> str | None:
+        left = max(self.limits.seconds - self.journal.seconds, 0)
+        if best.candidate.settings.tune:  # It may still have to be trained.
+            left -= self._seconds(best)
+        needed = self._seconds(entry, left)
+        return (
+            f"It needs about {needed:,.0f} s, and {max(left, 0):,.0f} s of the budget were left." * (needed >= left)
+            or None
+        )
 
 
-def _hopeless(entry: Entry, earlier: Sequence[Entry]) -> str | None:
-    """The reason not to tune a backbone at all."""
-    probes = [other for other in earlier if other.candidate.is_probe_of(entry.candidate)]
-    # One that was dropped early has only its score on a smaller sample.
-    early = [other.on_smaller_samples[-1] for other in probes if other.on_smaller_samples]
-    accuracy = partial(Predictions.accuracy, domains_weigh_equally=True)
-    probe = _held_out_of_best(probes) or max(early, key=accuracy, default=None)
-    best = _held_out_of_best(earlier)
-    return behind_before_tuning(probe, best) if entry.candidate.settings.tune and best and probe else None
-
-
-def _held_out_of_best(entries: Sequence[Entry]) -> Predictions | None:
-    return best.held_out if (best := best_of(entries)) else None
+@contextmanager
+def _noting_failure(entry: Entry) -> Iterator[None]:
+    """A candidate that cannot be built, loaded or trained is skipped, with the reason."""
+    try:
+        yield
+    except WeightsUnavailable as error:
+        log.warning("%s\nSo fit goes on without %s.", str(error).splitlines()[0], entry.candidate.name)
+        entry.skipped = "Its weights are not cached, and could not be fetched."
+    except FdgError as error:
+        entry.skipped = str(error)
+    except (RuntimeError, MemoryError) as error:
+        if not lacks_memory(error):
+            raise
+        entry.skipped = "There is too little memory for it."

@@ -1,86 +1,77 @@
-"""Trains a candidate on a fold and scores what the fold leaves out, once for all budgets."""
+"""Trains a candidate on each fold and scores what the fold leaves out, once for all budgets."""
 
 import copy
-import logging
 import shutil
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 import torch
 import xxhash
 from torch import nn
 
-from ..errors import WeightsUnavailable, first_few
+from ..errors import first_few
 from ..files import seal_of
 from ..models.backbones import initial_backbone, weights_digest
 from ..models.scoring import Predictions
 from ..runtime.progress import ProgressBar
 from ..spec.runs import RunFolder
-from ..spec.settings import Settings
 from ..train.cached_arrays import read_arrays, write_arrays
 from ..train.leave_out import Fold
 from ..train.record import Recorder
 from ..train.run import Trainer
-from ..train.stages import run_stages
+from ..train.stages import Work, run_stages
 from .candidates import Candidate
 
-log = logging.getLogger(__name__)
 
-_COLUMNS = ("rows", "domains", "labels", "truths", "log_probabilities")
-
-
-@dataclass
+@dataclass(frozen=True)
 class Trials:
-    """A trial is known by its settings, the bytes of its starting weights, and its rows."""
+    """A trial is known by its data, its settings, the bytes of its starting weights, and its rows."""
 
     trainer: Trainer
-    folder: Path  # for one version of a dataset
-    _digests: dict[tuple[str, str], str | None] = field(default_factory=dict)  # by backbone and weights
-    _failures: dict[tuple[str, str], WeightsUnavailable] = field(default_factory=dict)
-    _loaded: dict[object, nn.Module] = field(default_factory=dict)  # the last backbone alone
+    folder: Path
 
     def is_stored(self, candidate: Candidate, fold: Fold) -> bool:
         """For planning. It goes by the weights that are on this machine now."""
         return self._file(candidate, fold).exists()
 
-    def score(self, candidate: Candidate, fold: Fold, progress: ProgressBar) -> Predictions:
-        """The predictions for the images that the fold leaves out."""
-        # A fold trains on its validation images too, so it must not select by them.
-        settings = candidate.settings.model_copy(update={"select": "last"})
-        backbone = self._backbone(settings, len(fold.split.classes))
-        if stored := read_arrays(file := self._file(candidate, fold)):
-            return Predictions(*(stored[column] for column in _COLUMNS))
-        checkpoints = file.with_suffix("")
-        checkpoints.mkdir(parents=True, exist_ok=True)
-        torch.manual_seed(settings.seed)
-        recorder = Recorder(RunFolder(checkpoints), writes=True)
-        work = self.trainer.start(settings, fold.split, copy.deepcopy(backbone), recorder, progress)
-        work.label, work.shortcut = f"{candidate.name}, without {first_few(fold.left_out, 2)}", candidate.shortcut
-        run_stages(work)
-        left_out = work.predict(fold.split.target)
-        write_arrays(file, {column: getattr(left_out, column) for column in _COLUMNS})
-        shutil.rmtree(checkpoints)
-        return left_out
+    def score(self, candidate: Candidate, folds: Sequence[Fold], progress: ProgressBar) -> Iterator[Predictions]:
+        """For each fold in turn, the predictions for the images that it leaves out."""
+        settings, work = candidate.settings, None
+
+        @cache
+        def backbone() -> nn.Module:
+            torch.manual_seed(settings.seed)
+            loaded: nn.Module = initial_backbone(settings, len(folds[0].split.classes), None, self.trainer.workspace)[0]
+            return loaded
+
+        for fold in folds:
+            if stored := read_arrays(self._file(candidate, fold)):
+                yield Predictions(**stored)
+                continue
+            start = backbone() if settings.is_linear_probe else copy.deepcopy(backbone())
+            checkpoints = (file := self._file(candidate, fold)).with_suffix("")  # Loading may have fetched new weights.
+            checkpoints.mkdir(parents=True, exist_ok=True)
+            recorder = Recorder(RunFolder(checkpoints), writes=True)
+            torch.manual_seed(settings.seed)
+            if not (work and settings.is_linear_probe):  # A linear probe's folds differ in their heads alone.
+                work = self.trainer.start(settings, fold.split, start, recorder, progress)
+            left_out = _trained_without(fold, work, recorder, candidate.name)
+            write_arrays(file, {name: getattr(left_out, name) for name in Predictions.__dataclass_fields__})
+            shutil.rmtree(checkpoints)
+            yield left_out
 
     def _file(self, candidate: Candidate, fold: Fold) -> Path:
-        settings = candidate.settings
-        if (weights := (settings.backbone, settings.weights)) not in self._digests:
-            self._digests[weights] = weights_digest(settings, self.trainer.workspace)
+        settings, trainer = candidate.settings, self.trainer
         rows = [xxhash.xxh3_64_hexdigest(part.tobytes()) for part in (fold.split.train, fold.split.target)]
-        return self.folder / f"{seal_of([candidate.key, self._digests[weights], rows])[:16]}.npz"
+        weights = weights_digest(settings, trainer.workspace)
+        content = [trainer.shards.manifest.fingerprint, settings.content(), weights, trainer.precision, rows]
+        return self.folder / f"{seal_of(content)[:16]}.npz"
 
-    def _backbone(self, settings: Settings, class_count: int) -> nn.Module:
-        weights = (settings.backbone, settings.weights)
-        if weights in self._failures:  # Asking again would only wait for the network again.
-            raise self._failures[weights]
-        if (key := (weights, settings.image_size, settings.start_size, settings.seed)) not in self._loaded:
-            self._loaded.clear()
-            torch.manual_seed(settings.seed)
-            try:
-                self._loaded[key], _ = initial_backbone(settings, class_count, None, self.trainer.workspace)
-            except WeightsUnavailable as error:
-                log.warning("%s", str(error).splitlines()[0])
-                self._failures[weights] = error
-                raise
-            self._digests.pop(weights, None)  # Loading may have fetched newer weights.
-        return self._loaded[key]
+
+def _trained_without(fold: Fold, work: Work, recorder: Recorder, name: str) -> Predictions:
+    work.split, work.recorder = replace(fold.split, target=fold.split.target[:0]), recorder
+    work.label = f"{name}, without {first_few(fold.left_out, 2)}"
+    run_stages(work)
+    return work.predict(fold.split.target)

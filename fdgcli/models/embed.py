@@ -145,8 +145,10 @@ def precision_on(device: torch.device, precision: str | None) -> str:
     return best_precision(device) if precision == "auto" else precision or "float32"
 
 
-def seconds_per_image(model: Network | Settings, device: torch.device, precision: str | None = None) -> float:
-    """Measured here, in about a second. Settings need no weights, so a slow backbone costs no download."""
+def seconds_per_image(
+    model: Network | Settings, device: torch.device, precision: str | None = None
+) -> tuple[float, float]:
+    """In a batch, and alone. Measured here, in about a second. Settings need no weights, and so no download."""
     network = _blank_network(model).to_device(device) if isinstance(model, Settings) else model
     embedder = Embedder(network, precision_on(device, precision))
 
@@ -159,7 +161,7 @@ def seconds_per_image(model: Network | Settings, device: torch.device, precision
 
     alone = min(timed(1), timed(1))  # The first also pays for warming up.
     count = min(embedder.batch_size, int(_SECONDS_OF_TIMING / alone)) if device.type == "cpu" else embedder.batch_size
-    return min(timed(count), timed(count)) if count > 2 else alone  # Only a quick network gains from a batch.
+    return min(timed(count), timed(count)) if count > 2 else alone, alone  # Only a quick network gains from a batch.
 
 
 def to_inputs(images: Images | Tensor, size: int, device: torch.device) -> Tensor:

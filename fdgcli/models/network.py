@@ -13,6 +13,7 @@ from fdg_kernels.definitions import IMAGENET_MEAN, IMAGENET_STD
 
 from ..errors import FdgError
 from ..spec.settings import Settings
+from ..spec.stages import FitHeadSettings
 from .backbones import Layout, stage_modules
 
 
@@ -68,6 +69,10 @@ class AfterStage(nn.Module):
         return features if changed is maps else self.layout.from_grid(changed.permute(0, 2, 3, 1), features)
 
 
+def _at_unit_length(_layer: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    return nn.functional.normalize(inputs[0], dim=1)
+
+
 class Attachable(Protocol):
     def attach(self, network: "Network") -> None: ...
 
@@ -91,6 +96,10 @@ class Network(nn.Module):
         self.stage_methods = nn.ModuleList()
         self.tail: nn.Module | None = None  # from tokens (B, N, channels) to the same shape
         self._probe()
+        self.has_unit_features = settings.head == "ridge" and FitHeadSettings in settings.stages
+        last = backbone.get_classifier() if self.has_unit_features else ()
+        for layer in last if isinstance(last, tuple) else [last]:
+            layer.register_forward_pre_hook(_at_unit_length)
         for method in methods:
             method.attach(self)
         self.train()

@@ -46,6 +46,7 @@ class CommonSettings(Frozen):
     )
     balance: Literal["none", "classes", "domains", "both"] = Field("none", description="What gets equal weight.")
     train_on_validation: bool = Field(False, description="Train on the validation images too, for a final model.")
+    most_images: int = Field(0, ge=0, description="Use a sample of this many source images, unless 0.")
     tune: bool = Field(True, description="Train the backbone. If false, the run is a probe on its stored features.")
 
 

@@ -17,10 +17,15 @@ class StageSettings(Frozen):
 class FitHeadSettings(StageSettings):
     stage = "fit-head"
 
-    head_penalty: PositiveFloat = Field(10.0, description="A fitted head's L2 penalty, as 1 / C in scikit-learn.")
+    head: Literal["logistic", "ridge"] = Field(
+        "logistic", description="A logistic regression, or a ridge classifier on features of length 1."
+    )
+    head_penalty: PositiveFloat = Field(
+        10.0, description="The head's L2 penalty: 1 / C in scikit-learn, or for ridge a multiple of the variance."
+    )
     view_draws: PositiveInt = Field(1, description="A probe learns from this many draws of each view of an image.")
     text_head: Literal["none", "prior", "alone"] = Field(
-        "none", description="A CLIP backbone's head from the class names: as the fitted head's prior, or alone."
+        "none", description="A zero-shot head from the class names: as the fitted head's prior, or alone."
     )
 
 

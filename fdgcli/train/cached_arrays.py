@@ -31,5 +31,6 @@ def read_arrays(file: Path) -> dict[str, NDArray[Any]] | None:
     content, checksum = stored[:-_CHECKSUM_BYTES], stored[-_CHECKSUM_BYTES:]
     if xxhash.xxh3_128_digest(content) != checksum:
         log.warning("%s is damaged, so it is computed again.", file)
+        file.unlink(missing_ok=True)
         return None
     return dict(np.load(io.BytesIO(content)))

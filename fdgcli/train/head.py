@@ -1,6 +1,7 @@
-"""Fits a network's last layer as a logistic regression."""
+"""A network's last linear layer, and how it is fitted: as a logistic regression, or as a ridge classifier."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -12,11 +13,45 @@ from fdg_kernels.definitions import Floats, Ints
 from ..errors import FdgError
 from ..models.network import Network
 
+# A ridge classifier aims at this logit for an image's class, and at 0 for the others. On the suite of sites, a
+# zero-shot prior helps most at this scale, and the probabilities are of the right order.
+RIDGE_LOGIT = 15.0
+
 _MOST_ITERATIONS = 200
+_TINY = 1e-12
+
+
+@dataclass(frozen=True)
+class LinearHead:
+    """It reads what `head_inputs` gives."""
+
+    weight: Tensor  # (classes, width)
+    bias: Tensor
+
+    @classmethod
+    def of(cls, network: Network) -> Self:
+        """A distilled network has two last layers, and this is their mean."""
+        layers = classifiers(network)
+        weight = torch.stack([layer.weight.detach().flatten(1) for layer in layers]).mean(dim=0)
+        biases = [weight.new_zeros(len(weight)) if layer.bias is None else layer.bias.detach() for layer in layers]
+        return cls(weight, torch.stack(biases).mean(dim=0))
+
+    @torch.no_grad()
+    def store_in(self, network: Network) -> None:
+        for layer in classifiers(network):
+            layer.weight.copy_(self.weight.view_as(layer.weight))
+            if layer.bias is not None:
+                layer.bias.copy_(self.bias)
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        return functional.linear(inputs, self.weight.to(inputs), self.bias.to(inputs))
+
+
+def head_inputs(network: Network, pooled: Tensor) -> Tensor:
+    return functional.normalize(pooled, dim=1) if network.has_unit_features else pooled
 
 
 def last_layers(network: Network) -> list[Any]:
-    """A distilled network has two, and averages them."""
     found = network.backbone.get_classifier()
     return list(found) if isinstance(found, tuple) else [found]
 
@@ -30,37 +65,52 @@ def classifiers(network: Network) -> list[nn.Linear | nn.Conv2d]:
     return layers
 
 
-def logits_of(network: Network, pooled: Tensor) -> Tensor:
-    """After `fit_head`, which makes all the classifiers the same."""
-    layer = classifiers(network)[0]
-    return functional.linear(pooled, layer.weight.flatten(1), layer.bias)
+class Ridge:
+    """Least squares on weighted rows of centred features, factorised once for any number of targets.
+
+    The penalty is a multiple of the features' total variance, so it suits any width and scale.
+    """
+
+    def __init__(self, centred: Tensor, weights: Tensor, penalty: float) -> None:
+        self._rows = centred.double()
+        self._weighted = self._rows * weights.to(self._rows)[:, None]
+        gram = self._rows.T @ self._weighted
+        gram.diagonal().add_(penalty * self._rows.square().sum(dim=1).mean().clamp(min=_TINY))
+        self._factor = torch.linalg.cholesky(gram)
+
+    def weight_for(self, targets: Tensor) -> Tensor:
+        """(outputs, width), from targets (rows, outputs)."""
+        return torch.cholesky_solve(self._weighted.T @ targets.double(), self._factor).T.to(targets)
+
+    def leverages(self) -> Tensor:
+        """The share of each row's fitted value that its own target gives."""
+        return (torch.cholesky_solve(self._rows.T, self._factor).T * self._weighted).sum(dim=1).float()
 
 
-def fit_head(
-    network: Network, features: Tensor, labels: Ints, weights: Floats, penalty: float, prior: Tensor | None = None
-) -> None:
-    set_head(network, *logistic_regression(features, labels, weights, len(network.classes), penalty, prior))
-
-
-@torch.no_grad()
-def set_head(network: Network, weight: Tensor, bias: Tensor) -> None:
-    for layer in classifiers(network):
-        layer.weight.copy_(weight.view_as(layer.weight))
-        if layer.bias is not None:
-            layer.bias.copy_(bias)
+def ridge_classifier(
+    features: Tensor, labels: Ints, weights: Floats, class_count: int, penalty: float, prior: Tensor | None = None
+) -> LinearHead:
+    """As `logistic_regression`, with the squared loss."""
+    row_weights = torch.as_tensor(weights).to(features)
+    prior = features.new_zeros(class_count, features.shape[1]) if prior is None else prior - prior.mean(dim=0)
+    targets = RIDGE_LOGIT * functional.one_hot(torch.as_tensor(labels), class_count).to(features)
+    mean, mean_target = (row_weights @ values / row_weights.sum() for values in (features, targets))
+    centred = features - mean
+    weight = prior + Ridge(centred, row_weights, penalty).weight_for(targets - mean_target - centred @ prior.T)
+    return LinearHead(weight, mean_target - weight @ mean)
 
 
 def logistic_regression(
     features: Tensor, labels: Ints, weights: Floats, class_count: int, penalty: float, prior: Tensor | None = None
-) -> tuple[Tensor, Tensor]:
-    """The weight and the bias, for the features as they are given. `weights` are those of the rows, 1 on average.
+) -> LinearHead:
+    """For the features as they are given. `weights` are those of the rows, 1 on average.
 
     The penalty draws the weight toward `prior`, or else toward zero.
     """
     prior_logits = 0 if prior is None else features @ prior.T
     mean = features.mean(dim=0)
     # One scale for all: a scale for each feature would blow up those that are nearly constant.
-    scale = (features - mean).square().mean().sqrt().clamp(min=1e-12)
+    scale = (features - mean).square().mean().sqrt().clamp(min=_TINY)
     scaled = (features - mean) / scale
     truths, shares = (
         torch.as_tensor(rows, device=features.device) for rows in (labels, weights / np.float32(len(labels)))
@@ -81,4 +131,4 @@ def logistic_regression(
 
     solver.step(objective)
     unscaled = weight.detach() / scale
-    return unscaled if prior is None else unscaled + prior, bias.detach() - unscaled @ mean
+    return LinearHead(unscaled if prior is None else unscaled + prior, bias.detach() - unscaled @ mean)

@@ -28,6 +28,7 @@ from ..spec.weights_source import run_of
 from ..spec.workspace import Workspace
 from ..version import __version__
 from . import notes
+from .balance import sampled
 from .lineage import Seen, trained_on
 from .record import Recorder
 from .run_index import RunIndex
@@ -49,6 +50,7 @@ class Trainer:
     registry: Registry = field(default_factory=Registry)
     weights_file: Path | None = None
     tensorboard: bool = False
+    precision: str | None = None  # of a probe's features
 
     def train(self, spec: RunSpec, progress: ProgressBar = no_progress) -> RunFolder:
         """Starts the run, resumes it, or finds it finished."""
@@ -60,7 +62,7 @@ class Trainer:
             folder.check()
             log.info("Already trained: %s", folder.path)
             return folder
-        split = split_for(self.shards, settings)
+        split = sampled(self.shards, split_for(self.shards, settings), settings.most_images)
         if settings.train_on_validation:
             split = replace(split, train=split.source_rows)
         torch.manual_seed(settings.seed)
@@ -83,7 +85,9 @@ class Trainer:
         """The work on `backbone` itself, ready for `run_stages`. It makes no run, so it serves for a trial too."""
         methods = self.registry.for_training(settings)
         network = Network(backbone, settings, split.classes, methods)
-        return Work(self.workspace, self.shards, self.hardware, settings, split, network, methods, recorder, progress)
+        work = Work(self.workspace, self.shards, self.hardware, settings, split, network, methods, recorder, progress)
+        work.precision = None if settings.tune else self.precision
+        return work
 
     def _folder_of(self, spec: RunSpec) -> RunFolder:
         return self.hardware.gather(RunIndex(self.workspace).folder_of(spec))[0]
@@ -144,9 +148,7 @@ class Trainer:
             | {name: version(name) for name in _LIBRARIES},
             notes=tuple(noted),
         )
-        state = work.network.state_dict()
-        tensors = {key: value.cpu().clone(memory_format=torch.contiguous_format) for key, value in state.items()}
-        write_bytes(folder.weights_file, safetensors.torch.save(tensors))
+        write_bytes(folder.weights_file, weights_of(work.network))
         seen.plus_rows(shards, split.source_rows, split.train).write(folder)
         folder.finish(result)
 
@@ -159,6 +161,12 @@ class Trainer:
             }
             for part, rows in parts.items()
         }
+
+
+def weights_of(network: Network) -> bytes:
+    """The content of a run's `model.safetensors`."""
+    state = network.state_dict()
+    return safetensors.torch.save({key: value.cpu().contiguous().clone() for key, value in state.items()})
 
 
 def _warned(found: Iterable[str]) -> list[str]:

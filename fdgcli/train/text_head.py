@@ -2,23 +2,26 @@
 
 import json
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from fdg_kernels.definitions import Floats
+
 from ..errors import FdgError, WeightsUnavailable, lacks_memory
-from ..models.backbones import hosted_weights
+from ..files import seal_of
+from ..models.backbones import hosted_weights, weights_digest
 from ..models.network import Network
 from ..spec import hub
 from ..spec.settings import Settings
-
-PROMPTS_PER_CLASS = 7  # The templates that CLIP's authors chose for ImageNet.
+from ..spec.workspace import Workspace
+from .cached_arrays import read_arrays, write_arrays
 
 
 @torch.no_grad()
-def text_weight(network: Network, settings: Settings, features: Tensor) -> Tensor:
+def text_weight(network: Network, settings: Settings, features: Tensor, workspace: Workspace) -> Tensor:
     """The weight of a linear head that gives each image the class that CLIP gives it.
 
     Args:
@@ -26,21 +29,28 @@ def text_weight(network: Network, settings: Settings, features: Tensor) -> Tenso
         settings: Those of the run.
         features: The pooled features of some source images. CLIP divides its logits by the length of each image's
             embedding, which a linear head cannot, so their mean length stands in.
+        workspace: Keeps the names' embeddings, since the text tower takes seconds.
 
     Returns:
         float32 (classes, width), on the device of the features.
 
     Example:
-        logits = features @ text_weight(network, settings, features).T
+        logits = features @ text_weight(network, settings, features, workspace).T
     """
     repository = _repository_of(settings)
-    found = _embed_names(repository, network.classes) if repository else None
-    if found is None or len(found[0]) != network.width:
+    file = (
+        workspace.features / "class-names" / seal_of([repository, weights_digest(settings, workspace), network.classes])
+    )
+    found = repository and (read_arrays(file) or _embed_names(repository, network.classes))
+    if not found or len(found["projection"]) != network.width:
         raise FdgError(
             f"text_head needs a CLIP or SigLIP backbone with its own weights, and {settings.backbone} with "
             f"'{settings.weights}' has no text tower. Try --backbone vit_base_patch16_siglip_224."
         )
-    projection, names = (tensor.to(features.device) for tensor in found)
+    if not file.exists():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        write_arrays(file, found)
+    projection, names = (torch.from_numpy(found[name]).to(features.device) for name in ("projection", "names"))
     return torch.div(names.T @ projection.T, (features @ projection).norm(dim=1).mean())
 
 
@@ -52,8 +62,7 @@ def _repository_of(settings: Settings) -> str | None:
     return repository if files == hub.OPEN_CLIP_FILES or "_clip_" in settings.backbone else None
 
 
-@lru_cache(maxsize=1)  # Each fold of a fit asks for the same.
-def _embed_names(repository: str, classes: tuple[str, ...]) -> tuple[Tensor, Tensor] | None:
+def _embed_names(repository: str, classes: tuple[str, ...]) -> dict[str, Floats] | None:
     """The image tower's projection (width, embedding), and the names (embedding, classes) at CLIP's logit scale."""
     import open_clip  # It takes seconds to import.
 
@@ -68,7 +77,7 @@ def _embed_names(repository: str, classes: tuple[str, ...]) -> tuple[Tensor, Ten
         return None
     words, tokenizer = [name.replace("_", " ") for name in classes], _tokenizer_of(repository, clip.context_length)
     names = open_clip.build_zero_shot_classifier(clip, tokenizer, words, open_clip.SIMPLE_IMAGENET_TEMPLATES)
-    return projection, clip.logit_scale.detach().exp() * names
+    return {"projection": projection.numpy(), "names": (clip.logit_scale.exp() * names).numpy()}
 
 
 def _projection_of(tower: Any) -> Tensor | None:

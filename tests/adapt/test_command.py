@@ -10,16 +10,16 @@ from click.testing import CliRunner
 from PIL import Image
 from safetensors.torch import load_file
 
-from fdgcli.adapt import ask, stage, trials
+from fdgcli.adapt import ask
 from fdgcli.adapt import site as site_module
 from fdgcli.adapt.api import adapt_model
 from fdgcli.cli import main
 from fdgcli.errors import FdgError
 from fdgcli.train.features import Features
-from fdgcli.train.stages import fit_head
 
 from ..support import CLASSES, ROOT, make_dataset, same_weights
 
+EVEN = ("--mix", "even")
 PROBE = ("--backbone", "digits", "--recipe", "probe", "--method", "erm", "--set", "head_penalty=1", "--device", "cpu")
 PLUGIN = """
 from fdgcli import View
@@ -50,11 +50,11 @@ def parent(template, tmp_path):
     return run
 
 
-@pytest.fixture
-def always_corrects(monkeypatch):
-    """Random convolutions on a few shapes give the trials and the evidence nothing to go by."""
-    monkeypatch.setattr(stage, "choose", lambda *_, **__: trials.DEFAULT)
-    monkeypatch.setattr(trials.Policy, "strength", lambda *_: 1.0)
+@pytest.fixture(params=['recipe = "ridge"', 'recipe = "quick", steps = 20, batch_size = 8'])
+def fitted(fdg, parent, request):
+    """The same from fit, as a probe and fine-tuned."""
+    Path("mine.toml").write_text(f'candidates = [{{ backbone = "digits", {request.param} }}]')
+    return fdg("fit", "shapes", "--target", "sand", "--candidates", "mine.toml", "--device", "cpu")
 
 
 def rows_of(table="ask.csv"):
@@ -77,11 +77,12 @@ def contents(folder):
     return {file.name: file.read_bytes() for file in Path(folder).iterdir() if file.is_file()}
 
 
-def test_the_run_is_an_ordinary_one_that_says_what_it_has_seen(fdg, parent, always_corrects):
+def test_the_run_is_an_ordinary_one_that_says_what_it_has_seen(fdg, parent):
     before = contents(parent)
-    outcome = fdg("adapt", parent, "site")
-    assert outcome["changed"] and outcome["images"] == 48 and contents(parent) == before
-    assert outcome["interval"][0] <= outcome["expected_accuracy"] <= outcome["interval"][1]
+    outcome = fdg("adapt", parent, "site", *EVEN)
+    assert (outcome["changed"], outcome["images"], outcome["interval"]) == (True, 48, None)
+    assert contents(parent) == before
+    assert "fdg adapt --ask" in fdg.fails("predict", "last", "site", "--abstain")
     old, new = (load_file(Path(run, "model.safetensors")) for run in (parent, outcome["run"]))
     assert [len(new[key]) for key in old if not torch.equal(old[key], new[key])] == [3, 3]
     result = json.loads(Path(outcome["run"], "result.json").read_text())
@@ -96,17 +97,17 @@ def test_the_run_is_an_ordinary_one_that_says_what_it_has_seen(fdg, parent, alwa
     assert fdg("adapt", outcome["run"], "site")["run"] != outcome["run"] and "came from is gone" in fdg.stderr
 
 
-def test_only_the_pixels_decide(fdg, parent, always_corrects):
-    first = fdg("adapt", parent, "site")
+def test_only_the_pixels_decide(fdg, parent):
+    first = fdg("adapt", parent, "site", *EVEN)
     Path("flat").mkdir()
     for number, file in enumerate(sorted(Path("site").rglob("*.png"), reverse=True)):
         shutil.copy(file, f"flat/{number}.png")
     shutil.copy("flat/0.png", "flat/again.png")
     Path("flat/broken.png").write_bytes(b"no image")
-    assert fdg("adapt", "last", "flat") == first
+    assert fdg("adapt", "last", "flat", *EVEN) == first
     assert "Already adapted" in fdg.stderr and "broken.png" in fdg.stderr
     Image.open("flat/1.png").rotate(90).save("flat/1.png")
-    assert fdg("adapt", parent, "flat")["run"] != first["run"]
+    assert fdg("adapt", parent, "flat", *EVEN)["run"] != first["run"]
 
 
 def test_the_targets_labels_and_pixels_are_never_read_from_the_shards(parent, monkeypatch):
@@ -118,34 +119,82 @@ def test_the_targets_labels_and_pixels_are_never_read_from_the_shards(parent, mo
         return of(store, rows, *more)
 
     monkeypatch.setattr(Features, "of", spy)
-    adapt_model(parent, "site")
+    adapt_model(parent, "site", mix="sources")
     assert set(asked) == {"ink", "neon"}
 
 
-def test_where_nothing_can_help_it_says_so_and_changes_nothing(fdg, parent):
-    outcome = fdg("adapt", parent, "site/bar/000.png", "site/bar/001.png")
-    assert not outcome["changed"] and outcome["account"].startswith("Nothing was changed")
-    old, new = (fdg("predict", run, "site/ring")["predictions"] for run in (parent, outcome["run"]))
-    assert old == new
+def test_without_a_mix_or_labels_it_changes_nothing_and_says_what_they_would_add(fdg, fitted):
+    outcome = fdg("adapt", fitted["run"], "site")
+    assert not outcome["changed"]
+    assert "knowing the mix changed the accuracy by" in outcome["account"]
+    assert outcome["interval"] == fitted["interval"]
+    assert same_weights(outcome, fitted)
 
 
-def test_with_one_source_or_none_it_says_that_it_took_a_default(fdg, parent):
-    (lone,) = fdg("train", *PROBE, "--target", "sand,neon")["runs"]
-    assert "No source can be left out" in fdg("adapt", lone["run"], "site")["account"]
+def test_with_a_mix_the_thresholds_belong_to_the_new_head_and_need_no_shards(fdg, fitted):
     shutil.rmtree("workspace/shards")
-    outcome = fdg("adapt", parent, "site")
-    assert "sources are gone" in outcome["account"] and outcome["expected_accuracy"] is None
+    outcome = fdg("adapt", fitted["run"], "site", *EVEN)
+    old, new = (json.loads(Path(run["run"], "calibration.json").read_text()) for run in (fitted, outcome))
+    assert new["cuts"][0] != old["cuts"][0]
+    assert "adapted to in the same way" in outcome["basis"]
+    assert accuracy(fdg, outcome["run"]) > 50
+    assert "State the shares" in fdg.fails("adapt", fitted["run"], "site", "--mix", "sources")
 
 
-def test_a_tuned_run_with_a_tail_from_the_first_release(fdg, parent, always_corrects):
+def test_a_class_that_the_mix_leaves_out_is_never_predicted(fdg, parent):
+    fdg("adapt", parent, "site/bar", "site/ring", "--mix", "bar=1,ring=1")
+    assert {answer["classes"][0] for answer in fdg("predict", "last", "site")["predictions"]} == {"bar", "ring"}
+
+
+@pytest.mark.parametrize("name", ["calibration.json", "class_statistics.safetensors"])
+def test_repeating_it_mends_a_damaged_run(fdg, parent, name):
+    run = fdg("adapt", parent, "site", *EVEN)["run"]
+    before = contents(run)
+    Path(run, name).write_text("{}")
+    fdg("adapt", parent, "site", *EVEN)
+    assert contents(run) == before
+
+
+def label(*files, table="labels.csv"):
+    Path(table).write_text("path,label\n" + "".join(f"{file},{Path(file).parent.name}\n" for file in files))
+    return "--labels", table
+
+
+def test_a_newer_label_replaces_a_kept_one(fdg, parent):
+    Path("wrong.csv").write_text("path,label\nsite/bar/000.png,ring\nsite/disc/000.png,disc\n")
+    fdg("adapt", parent, "site", "--labels", "wrong.csv")
+    mended = fdg("adapt", "last", "site", *label("site/bar/000.png"))
+    assert mended == fdg("adapt", parent, "site", *label("site/bar/000.png", "site/disc/000.png"))
+
+
+def test_labels_of_another_folder_are_kept_and_do_not_measure_this_one(fdg, parent, shapes):
+    fdg("adapt", parent, "site", *label(*Path("site").glob("*/00[0-3].png")))
+    later = fdg("adapt", "last", shapes / "sand", *label(*shapes.glob("sand/*/000.png")))
+    assert "12 of the earlier labels" in fdg.stderr
+    assert later["labels"] == 15
+    assert "from 3 labelled images" in later["basis"]
+
+
+def test_a_sites_labels_give_a_bound_only_where_there_are_enough(fdg, parent):
+    fdg("adapt", parent, "site", *label(*Path("site").glob("*/*.png")))
+    assert "takes 59 confident answers" in fdg.fails("predict", "last", "site", "--abstain")
+    refusal = fdg.fails("predict", "last", "site", "--positive", "ring", "--sensitivity", 95)
+    assert "takes 59 images of ring" in refusal
+    assert "lower --sensitivity to 82" in refusal
+    answers = fdg("predict", "last", "site", "--positive", "ring", "--sensitivity", 82, "--accuracy", 60)["predictions"]
+    assert fdg.stderr.count("nine times in ten") == 2
+    assert all(answer["flagged"] for answer in answers if "ring" in answer["path"])
+
+
+def test_a_tuned_run_with_a_tail_from_the_first_release(fdg, parent):
     shutil.copytree(ROOT / "tests" / "stored" / "format-1", "old")
     (result,) = Path("old").glob("runs/*/result.json")
-    outcome = fdg("adapt", result.parent, "site", "--workspace", "old")
+    outcome = fdg("adapt", result.parent, "site", *EVEN, "--workspace", "old")
     answers = fdg("predict", outcome["run"], "site")["predictions"]
     assert outcome["changed"] and len({answer["classes"][0] for answer in answers}) > 1
 
 
-def test_a_stopped_job_goes_on_from_its_stored_features_and_holds_few_images(parent, monkeypatch, always_corrects):
+def test_a_stopped_job_goes_on_from_its_stored_features_and_holds_few_images(parent, monkeypatch):
     monkeypatch.setattr(site_module, "_BYTES_IN_CHUNK", 16 * 32 * 32 * 3)
     computed, compute = [], Features._compute
 
@@ -160,9 +209,9 @@ def test_a_stopped_job_goes_on_from_its_stored_features_and_holds_few_images(par
         patch.setattr(Features, "_compute", stop_at_the_third)
         with pytest.raises(KeyboardInterrupt):
             adapt_model(parent, "site")
-        resumed = adapt_model(parent, "site")
+        resumed = adapt_model(parent, "site", mix="even")
     assert computed == [16] * 4
-    assert same_weights(resumed, adapt_model(parent, "site", workspace="unbroken"))
+    assert same_weights(resumed, adapt_model(parent, "site", mix="even", workspace="unbroken"))
 
 
 def test_labels_teach_and_give_an_interval(fdg, parent):
@@ -181,8 +230,8 @@ def test_labels_teach_and_give_an_interval(fdg, parent):
     more = fdg("adapt", "last", "site", "--ask", 99, "--labels", "ask.csv", "--output", "more.csv")["asked"]
     assert Path("ask.csv").read_bytes() == filled and len(more) == 28 and set(more).isdisjoint(asked["asked"][:20])
     fill("more.csv")
-    # It starts from the parent again: the last run has learnt from some of these labels, and so cannot be scored.
-    both = fdg("adapt", "last", "site", "--labels", "ask.csv", "--labels", "more.csv")
+    # It starts from the parent again, with the labels that the last run kept.
+    both = fdg("adapt", "last", "site", "--labels", "more.csv")
     assert "48 labelled images" in both["basis"] and "starts again" in fdg.stderr
 
 
@@ -201,7 +250,7 @@ def test_one_image_cannot_have_two_labels(fdg, parent):
 
 
 def test_odd_names_stay_text_and_come_back(fdg, parent, monkeypatch):
-    names = ["=1+1.png", "-2.png", "<b>&.png", 'a,"b".png', "e\u0301.png", " x.png"]
+    names = ["=1+1.png", "-2.png", "<b>&.png", 'a,"b".png', "e\u0301.png", " x\r.png"]
     Path("odd").mkdir()
     for number, name in enumerate(names):
         shutil.copy(f"site/bar/00{number}.png", Path("odd", name))
@@ -233,20 +282,10 @@ def test_bad_arguments_name_their_cause(parent, options, cause):
         adapt_model(**{"run": parent, "images": "site"} | options)
 
 
-def test_a_probe_with_a_view_from_a_plugin_adapts_with_it_or_without(fdg, parent):
+def test_a_probe_with_a_view_from_a_plugin_adapts_without_it(fdg, parent):
     Path("mine.py").write_text(PLUGIN)
     (run,) = fdg("train", *PROBE, "--method", "inverted", "--plugin", "mine.py", "--target", "sand")["runs"]
-    fdg("adapt", run["run"], "site", "--plugin", "mine.py")
-    assert "without any view" not in fdg.stderr
-    assert fdg("adapt", run["run"], "site/bar")["interval"] and "without any view" in fdg.stderr
-
-
-@pytest.mark.parametrize("use", ["alone", "prior"])
-def test_a_head_from_the_class_names_needs_no_text_tower(fdg, parent, monkeypatch, use):
-    with monkeypatch.context() as patch:  # This backbone has no tower, so a later call of the real one would fail.
-        patch.setattr(fit_head, "text_weight", lambda network, *_: torch.eye(3, network.width))
-        (run,) = fdg("train", *PROBE, "--set", f"text_head={use}", "--target", "sand")["runs"]
-    assert "2 sources, each left out" in fdg("adapt", run["run"], "site")["account"]
+    assert fdg("adapt", run["run"], "site", *EVEN)["changed"]
 
 
 def test_of_two_calls_that_ask_at_once_only_one_writes(fdg, parent, shapes, monkeypatch):

@@ -1,149 +1,118 @@
-"""On Gaussian classes, where the truth is known and a site's shift can be set."""
-
 import numpy as np
 import pytest
 import torch
-from scipy import stats
-from sklearn.linear_model import LogisticRegression
+from hypothesis import given
+from hypothesis import strategies as st
 
-from fdgcli.adapt.estimate import cross_validate, wilson_interval
-from fdgcli.adapt.head import Head
-from fdgcli.adapt.labelled import Lesson
-from fdgcli.adapt.trials import DEFAULT, POLICIES, StandIn, adapted_heads, choose, try_policies
-from fdgcli.adapt.unlabelled import corrected
-from fdgcli.adapt.variety import Reference, Variety
-from fdgcli.adapt.whitening import Whitening
+from fdgcli import FdgError
+from fdgcli.adapt.estimate import cross_validate, from_labels
+from fdgcli.adapt.mix import measured_mix, parse_mix
+from fdgcli.adapt.self_training import self_train
+from fdgcli.train.head import LinearHead
 
-from ..support import network_for
-
-WIDTH, CLASSES = 48, 4
-
-
-class World:
-    def __init__(self, seed, shift=2.0):
-        self.rng, self.shift = np.random.default_rng(seed), shift
-        self.means = 0.35 * self.rng.normal(size=(CLASSES, WIDTH))
-        features, labels = self.site([100] * CLASSES, shift=0)
-        fitted = LogisticRegression(C=0.01).fit(features, labels)
-        self.head = Head(fitted.coef_, fitted.intercept_)
-        self.variety = Variety(self.head, Reference.fit(features, labels, 0 * labels, CLASSES))
-
-    def site(self, counts, shift=None):
-        labels = np.repeat(np.arange(CLASSES), counts)
-        offset = (self.shift if shift is None else shift) * self.rng.normal(size=WIDTH)
-        return self.means[labels] + offset + self.rng.normal(size=(len(labels), WIDTH)), labels
-
-    def lesson(self, features):
-        whitening = Whitening.fit(features, 3)
-        strength = DEFAULT.strength(self.variety.evidence(features), len(features))
-        return Lesson(features, whitening, self.head, corrected(self.head, features, whitening, 0.5), strength)
+MEANS = torch.eye(3, 12) * 3
+HEAD = LinearHead(MEANS, torch.zeros(3))  # the best at the sources
+SHIFT = 2 * (torch.eye(12)[1] - torch.eye(12)[0])
+EVEN = np.full(3, 1 / 3)
 
 
-def mean_gain(counts, shift, adapt):
-    gains = []
-    for world in (World(seed, shift) for seed in range(3)):
-        for _ in range(4):
-            site = world.site(world.rng.permutation(counts))
-            gains.append(adapt(world, site[0]).accuracy(*site) - world.head.accuracy(*site))
-    return np.mean(gains)
+def site(counts, seed=0, means=MEANS + SHIFT):
+    labels = np.random.default_rng(seed).permutation(np.repeat(range(3), counts))
+    return means[labels] + torch.randn(len(labels), 12, generator=torch.Generator().manual_seed(seed)), labels
 
 
-def by_default(world, features):
-    return adapted_heads(world.head, world.variety, features, [DEFAULT])[0]
+def accuracy(logits, labels):
+    return 100 * np.mean(logits.argmax(dim=1).numpy() == labels)
 
 
-def without_sources(world, features):
-    return adapted_heads(world.head, Variety(world.head, None), features, [DEFAULT])[0]
+def adapted(inputs, mix, *labelled):
+    return self_train(HEAD(inputs), inputs, mix, *labelled).merged_with(HEAD)
 
 
-def mean_removed(world, features):
-    return Head(world.head.weight, -world.head.weight @ features.mean(axis=0))
+@pytest.mark.parametrize(
+    ("counts", "stated"), [((100, 100, 100), (5, 3, 3)), ((285, 8, 7), (90, 5, 5)), ((150, 0, 150), (1, 0, 2))]
+)
+def test_a_rough_mix_undoes_a_shift(counts, stated):
+    inputs, labels = site(counts)
+    assert accuracy(HEAD(inputs), labels) < 80
+    assert accuracy(adapted(inputs, np.divide(stated, sum(stated)))(inputs), labels) > 92
 
 
-@pytest.mark.parametrize("counts", [(50, 50, 50, 50), (80, 60, 40, 20)])
-def test_a_shifted_site_with_every_class_gains_most_of_what_removing_its_mean_gives(counts):
-    assert mean_gain(counts, 2, by_default) > 0.7 * mean_gain(counts, 2, mean_removed) > 10
+def test_self_training_turns_the_head_toward_the_sites_clusters():
+    inputs, labels = site((150, 150, 150), means=0.5 * MEANS + MEANS.roll(4, 1))
+    centred = HEAD(inputs - inputs.mean(dim=0))
+    assert accuracy(adapted(inputs, EVEN)(inputs), labels) > accuracy(centred, labels) + 10
 
 
-@pytest.mark.parametrize("adapt", [by_default, without_sources])
-@pytest.mark.parametrize("counts", [(60, 0, 0, 0), (1000, 0, 0, 0), (8, 2, 0, 0)])
-def test_a_site_that_lacks_classes_is_spared(counts, adapt):
-    assert mean_gain(counts, 0.5, mean_removed) < -15 and mean_gain(counts, 0.5, adapt) > -2
+@pytest.mark.parametrize("counts", [(100, 100, 100), (285, 8, 7), (300, 0, 0)])
+def test_ten_labels_stand_in_for_the_mix(counts):
+    scores = []
+    for seed in range(10):
+        inputs, labels = site(counts, seed)
+        scores.append(accuracy(adapted(inputs, EVEN, np.arange(10), labels[:10])(inputs[10:]), labels[10:]))
+    assert np.mean(scores) > 90
 
 
-def test_the_trials_spare_a_site_with_two_classes():
-    worlds = [World(0, 0.5)] * 3
-    sites = [world.site([60] * CLASSES) for world in worlds]
-    stand_ins = [StandIn(worlds[0].head, worlds[0].variety, *site, None, None) for site in sites]
-    policy = choose(try_policies(stand_ins))
-
-    def as_chosen(world, features):
-        return adapted_heads(world.head, world.variety, features, [policy])[0] if policy else world.head
-
-    assert mean_gain((80, 20, 0, 0), 0.5, mean_removed) < -10 and mean_gain((80, 20, 0, 0), 0.5, as_chosen) > -2
+def test_labels_mend_a_head_that_confuses_two_classes():
+    inputs, labels = site((100, 100, 100), means=MEANS[[1, 0, 2]])
+    assert accuracy(adapted(inputs, EVEN, np.arange(60), labels[:60])(inputs[60:]), labels[60:]) > 85
 
 
-def test_the_choice_is_the_default_unless_it_harms_or_another_is_clearly_better():
-    def gains(whole, lone=lambda policy: 0):
-        return {policy: {"whole": [whole(policy)] * 3, "one class": [lone(policy)] * 3} for policy in POLICIES}
-
-    assert choose(gains(lambda policy: 9 + (policy.refit == 0))) == DEFAULT
-    assert choose(gains(lambda policy: 9 + 5 * (policy.refit == 0))).refit == 0
-    assert choose(gains(lambda _: 30, lambda policy: -3 * (policy.caution < 1))).caution == 1
-    assert choose(gains(lambda _: -0.5)) is None
+def test_the_scale_of_a_heads_logits_does_not_matter_and_the_merged_head_is_the_correction():
+    inputs, _ = site((30, 20, 10))
+    sharp = LinearHead(50 * HEAD.weight, torch.full([3], 7.0))
+    expected = self_train(sharp(inputs), inputs, EVEN).logits(sharp(inputs), inputs)
+    torch.testing.assert_close(adapted(inputs, EVEN)(inputs), expected, atol=1e-3, rtol=1e-3)
 
 
-def test_no_label_is_scored_by_a_head_that_learnt_it():
-    world = World(0)
-    features, labels = world.site([30] * CLASSES)
-    lesson, rows = world.lesson(features), np.arange(0, 120, 6)
-    changed = np.r_[(labels[rows[:1]] + 1) % CLASSES, labels[rows[1:]]]
-    first, second = (cross_validate(lesson, rows, given, np.arange(20)).logits for given in (labels[rows], changed))
-    assert np.array_equal(first[0], second[0]) and not np.allclose(first[1:], second[1:])
+def test_the_interval_from_labels_holds_nine_times_in_ten():
+    held = []
+    for seed in range(60):
+        inputs, labels = site((100, 100, 100), seed, 0.5 * MEANS + SHIFT)
+        found = cross_validate(HEAD(inputs), inputs, EVEN, np.arange(30), labels[:30], np.arange(30))
+        expected = from_labels(found, ("a", "b", "c"), [""] * 30)[0].expectation
+        head = adapted(inputs, EVEN, np.arange(30), labels[:30])
+        held.append(expected.low <= accuracy(head(inputs[30:]), labels[30:]) <= expected.high)
+    assert np.mean(held) >= 0.85
 
 
-def test_the_interval_holds_the_accuracy_on_the_other_images():
-    world, holds, widths, gains = World(1), [], [], []
-    features, labels = world.site([100] * CLASSES, shift=4)
-    lesson = world.lesson(features)
-    for _ in range(30):
-        rows, others = np.split(world.rng.permutation(len(labels)), [40])
-        accuracy = lesson.taught(rows, labels[rows]).accuracy(features[others], labels[others])
-        estimate = cross_validate(lesson, rows, labels[rows], np.arange(40))
-        holds.append(estimate.low <= accuracy <= estimate.high)
-        widths.append(estimate.high - estimate.low)
-        gains.append(accuracy - world.head.accuracy(features, labels))
-    assert np.mean(holds) >= 0.85 and np.mean(widths) <= 25 and np.mean(gains) > 0
+def test_random_labels_are_not_scored_by_a_head_that_learnt_them():
+    inputs, labels = torch.randn(60, 200, generator=torch.Generator().manual_seed(0)), np.arange(60) % 3
+    assert cross_validate(inputs[:, :3], inputs, EVEN, np.arange(60), labels, np.arange(60)).correct.mean() < 0.5
 
 
-@pytest.mark.parametrize("right", [0, 1, 29, 40])
-def test_wilsons_interval_is_scipys(right):
-    expected = stats.binomtest(right, 40).proportion_ci(0.9, method="wilson")
-    assert wilson_interval(right / 40, 40) == pytest.approx(tuple(expected))
+@given(st.lists(st.integers(0, 2), max_size=50))
+def test_a_class_stays_absent_unless_a_label_shows_it(labels):
+    mix = measured_mix(np.array([0.7, 0.3, 0]), np.array(labels, np.int64))
+    assert mix.sum() == pytest.approx(1)
+    assert (mix[2] > 0) == (2 in labels)
 
 
-@pytest.mark.parametrize("images", [1, 2, 7])
-def test_a_few_equal_images_give_a_finite_head(images):
-    world, features = World(0), np.ones((images, WIDTH))
-    lesson, rows = world.lesson(features), np.arange(1)
-    estimate = cross_validate(lesson, rows, rows, rows)
-    assert np.abs(lesson.taught(rows, rows + 2).logits(features)).max() < 1e3 and estimate.high - estimate.low > 50
+def test_labels_that_agree_with_the_mix_leave_it_and_others_overrule_it():
+    assert measured_mix(EVEN, np.repeat(range(3), (5, 3, 2))) == pytest.approx(EVEN, abs=0.02)
+    assert measured_mix(EVEN, np.zeros(10, np.int64))[0] > 0.99
 
 
-def test_a_distilled_networks_two_last_layers_move_together():
-    network = network_for("deit_tiny_distilled_patch16_224", "erm", 32).eval()
-    images, head = torch.randn(2, 3, 32, 32), Head.of(network)
-    change = Head(0.1 * np.random.default_rng(0).normal(size=head.weight.shape), np.array([1.0, 0, -1]))
-    with torch.no_grad():
-        before, features = network(images).numpy(), network.pooled_features(images).numpy()
-        Head(head.weight + change.weight, head.bias + change.bias).store_in(network)
-        assert network(images).numpy() - before == pytest.approx(features @ change.weight.T + change.bias, abs=1e-4)
+@pytest.mark.parametrize(
+    "mix", ["good=95,worn, badly=5", " Good = 95% , worn, badly=5%,", {"good": 19, "worn, badly": 1}]
+)
+def test_a_mix_is_read_as_people_write_it(mix):
+    assert parse_mix(mix, ("good", "lost", "worn, badly")) == pytest.approx([0.95, 0, 0.05])
 
 
-def test_a_site_without_mistakes_may_be_perfect():
-    world = World(0)
-    labels = np.arange(200) % CLASSES
-    features = world.means[labels] + 0.3 * world.rng.normal(size=(200, WIDTH))
-    for rows in (np.arange(40), np.arange(40, 80)):
-        estimate = cross_validate(world.lesson(features), rows, labels[rows], np.arange(40))
-        assert 85 < estimate.low < estimate.accuracy == estimate.high == 100
+@pytest.mark.parametrize(
+    ("mix", "cause"),
+    [
+        ("evn", "'evn' is no share"),
+        ("", "above 0"),
+        ("good=0", "above 0"),
+        ("good=-1", "no share"),
+        ("good=nan", "no share"),
+        ("good=9,worn", "no share"),
+        ("good=9,good=1", "twice"),
+        ("god=9", "Did you mean 'good'"),
+    ],
+)
+def test_a_wrong_mix_is_named(mix, cause):
+    with pytest.raises(FdgError, match=cause):
+        parse_mix(mix, ("good", "worn"))

@@ -1,3 +1,4 @@
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy.special import log_softmax, softmax
 from fdgcli import FdgError
 from fdgcli.evaluate.calibration import calibrate, reliability
 from fdgcli.evaluate.labels import run_labels
+from fdgcli.evaluate.operating_point import operating_point
 from fdgcli.models.scoring import Predictions
 from fdgcli.spec.runs import RunSpec
 
@@ -49,6 +51,44 @@ def test_a_threshold_gives_its_accuracy_on_the_images_that_chose_it(seed, count,
     else:
         with pytest.raises(FdgError, match="Lower --accuracy"):
             calibration.require_cut(accuracy)
+
+
+def test_left_out_domains_promise_what_the_worst_of_them_showed():
+    easy, hard = overconfident(1, 500), overconfident(3, 500, seed=1)
+    found = Predictions.joined([replace(easy, truths=easy.guesses), replace(hard, domains=hard.domains + 1)])
+    cut = calibrate(found, "", temperature=1, evidence="worst domain").require_cut(80)
+    assert cut.accuracy == pytest.approx(100 * hard.correct[hard.confidences >= cut.threshold].mean())
+
+
+def test_bounds_from_labels_hold_nine_times_in_ten():
+    site, accuracies, sensitivities = overconfident(1, 20_000), [], []
+    for seed in range(1, 201):
+        labelled = overconfident(1, 200, seed)
+        calibration = calibrate(labelled, "", temperature=1, evidence="bound")
+        if cut := calibration.cut_for(75):
+            accuracies.append(100 * site.correct[site.confidences >= cut.threshold].mean() >= cut.accuracy)
+        point = operating_point(labelled, labelled.rows, calibration, "a", 0, 80)
+        sensitivities.append(np.mean(np.exp(site.log_probabilities[site.truths == 0, 0]) >= point.threshold))
+    assert len(accuracies) > 100
+    assert np.mean(accuracies) >= 0.9
+    assert np.mean(np.array(sensitivities) >= 0.8) >= 0.9
+    assert np.mean(sensitivities) < 0.93
+
+
+def test_without_labels_the_sensitivity_is_reached_at_every_source():
+    found = replace(overconfident(1, 600), domains=np.arange(600) % 3)
+    point = operating_point(found, found.rows, calibrate(found, "", temperature=1, evidence="worst domain"), "a", 0, 90)
+    flagged = np.exp(found.log_probabilities[:, 0]) >= point.threshold
+    assert 0.9 <= min(flagged[(found.truths == 0) & (found.domains == domain)].mean() for domain in range(3)) < 0.93
+    assert point.false_alarms == pytest.approx(100 * flagged[found.truths != 0].mean())
+
+
+def test_a_run_without_its_data_gets_advice_that_works(fdg, prepared, shapes):
+    run = fdg.train("--recipe", "ridge", "--method", "erm")["run"]
+    shutil.rmtree(prepared)
+    assert "Prepare it again with fdg augment" in fdg.fails("predict", run, shapes / "sand", "--abstain")
+    fdg("augment", shapes, "--size", 32)
+    assert fdg("predict", run, shapes / "sand", "--abstain")["threshold"]
 
 
 def test_any_run_can_abstain_by_its_validation_images_and_says_so(fdg, prepared, shapes):

@@ -96,3 +96,9 @@ def test_damaged_statistics_are_refused(fdg, prepared, shapes, sources):
     Calibration(temperature=1, cuts=cuts, held_out="sites").write(run, ClassStatistics.fit(*sources))
     (run.path / "class_statistics.safetensors").write_bytes(b"")
     assert "is missing or damaged" in fdg.fails("predict", run.path, shapes, "--abstain")
+
+
+def test_adapting_to_a_site_does_not_make_its_unknown_classes_known(sources):
+    statistics, site = ClassStatistics.fit(*sources), draw([0, 1, 6, 7], 4)[0]
+    adapted = statistics.at_site(site)
+    assert torch.equal(adapted.novelty(site) > adapted.threshold, statistics.novelty(site) > statistics.threshold)

@@ -7,168 +7,53 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
-import huggingface_hub.constants
 import numpy as np
 import onnx
 import pytest
 import safetensors.torch
 import timm
 import torch
+from PIL import Image
 
 import fdgcli
 from fdgcli import files
 from fdgcli.evaluate.trained import Trained
-from fdgcli.fit import sample, search, trials
-from fdgcli.fit.api import _MULTIPLES, _SECONDS, _amount
+from fdgcli.fit import search, trials
 from fdgcli.fit.candidates import read_candidates
 from fdgcli.fit.journal import Clock, Journal
 from fdgcli.methods.registry import Registry
-from fdgcli.models import shortcuts
-from fdgcli.models.int8 import has_int8_kernel
+from fdgcli.models.terms import terms_of
 from fdgcli.spec.workspace import UserConfig
 from fdgcli.train import run as training
 from fdgcli.train.learner import Learner
 
-from ..support import make_dataset, same_weights, set_aside
+from ..support import make_dataset, same_weights
 
-# Random convolutions tell the shapes apart, and need no download.
-CANDIDATES = """
-set = { backbone = "digits" }
-candidates = [{ head_penalty = 1e6 }, { method = "gaussian", head_penalty = 1 }, %s]
-"""
-FIT = ("fit", "shapes", "--candidates", "mine.toml", "--device", "cpu")
+BLIND, GOOD = '{ recipe = "demo", steps = 1, lr = 1e-9 }', '{ method = "gaussian" }'
+TUNED = '{ recipe = "quick", steps = %s, batch_size = 8 }'
 
 
-@pytest.fixture(autouse=True)
-def offline(monkeypatch, prepared, tmp_path):
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
-    Path("mine.toml").write_text(CANDIDATES % "")
+def result_of(outcome):
+    return json.loads(Path(outcome["run"], "result.json").read_text())
 
 
-def test_it_ranks_by_leaving_each_source_out_and_trains_the_best_on_everything(fdg):
-    outcome = fdg(*FIT)
-    (winner,) = (entry for entry in outcome["candidates"] if entry["winner"])
-    assert (
-        winner["accuracy"] == outcome["expected_accuracy"] == max(entry["accuracy"] for entry in outcome["candidates"])
-    )
-    flags = ("--backbone", "digits", "--recipe", "probe", "--method", "gaussian", "--set", "head_penalty=1")
-    in_turn = {
-        run["target"]: run["target_accuracy"] for run in fdg("train", *flags, "--set", "train_on_validation=1")["runs"]
-    }
-    assert outcome["by_domain"] == pytest.approx(in_turn) and outcome["worst_accuracy"] == pytest.approx(
-        min(in_turn.values())
-    )
-    assert outcome["expected_deviation"] == pytest.approx(np.std([*in_turn.values()], ddof=1))
-    result = json.loads(Path(outcome["run"], "result.json").read_text())
-    assert result["counts"]["train"] == {"ink": 30, "neon": 30, "sand": 30} and outcome["target_accuracy"] is None
-    printed = fdg.invoke(*FIT).stdout
-    assert all(words in printed for words in ("Expected accuracy on a new domain", "Worst domain", "Next: fdg predict"))
+def reasons(outcome):
+    return [entry["skipped"] for entry in outcome["candidates"]]
 
 
-def test_a_hidden_domains_images_change_nothing(fdg, shapes, workspace, monkeypatch):
-    monkeypatch.setattr(sample, "_LARGEST", 0)  # so that the ranking takes a sample
-    Path("mine.toml").write_text(CANDIDATES % '{ recipe = "probe-then-tune", steps = 2, batch_size = 8 }')
-    first = fdg(*FIT, "--target", "neon")
-    shutil.rmtree(shapes / "neon")
-    shutil.rmtree(workspace / "features")
-    make_dataset(shapes, ["neon"], ["ant", "ring", "bar"], count=4, seed=5)
-    second = fdg(*FIT, "--target", "neon")
-    results = [json.loads(Path(outcome["run"], "result.json").read_text()) for outcome in (first, second)]
-    assert [result["counts"]["target"] for result in results] == [{"neon": 30}, {"neon": 12}]
-    scores = [{entry["name"]: entry["accuracy"] for entry in outcome["candidates"]} for outcome in (first, second)]
-    assert same_weights(first, second) and scores[0] == scores[1] and None not in scores[0].values()
-    calibrations = [Path(outcome["run"], "calibration.json").read_text() for outcome in (first, second)]
-    assert calibrations[0] == calibrations[1] and list(second["by_domain"]) == ["ink", "sand"]
+def winners(outcome):
+    return [entry["winner"] for entry in outcome["candidates"]]
 
 
-def test_it_says_why_each_candidate_was_skipped(fdg):
-    more = '{ backbone = "test_resnet" }, { backbone = "resnet18" }, { recipe = "quick", epochs = 1000000 }'
-    Path("mine.toml").write_text(CANDIDATES % more)
-    skipped = [entry["skipped"] for entry in fdg(*FIT, "--max-parameters", "5M")["candidates"] if entry["skipped"]]
-    assert len(skipped) == 3 and all(
-        words in reason for words, reason in zip(("not cached", "of the budget", "11.2 million"), skipped, strict=True)
-    )
-    assert "No candidate could be tried" in fdg.fails(*FIT, "--max-parameters", 10)
+@pytest.fixture
+def pace(monkeypatch):
+    """Sets the seconds for an image in inference, and in training."""
 
+    def set_to(inference, trained=0.0):
+        monkeypatch.setattr(search, "seconds_per_image", lambda *_: (inference, inference))
+        monkeypatch.setattr(search, "expected_seconds", lambda *given: [trained * c.trained.total() for c in given[-1]])
 
-def test_a_size_that_a_backbone_cannot_take_and_a_class_that_cannot_be_scored_are_named(fdg, shapes):
-    for domain in ("neon", "sand"):
-        shutil.rmtree(shapes / domain / "ring")
-    Path("mine.toml").write_text(CANDIDATES % '{ backbone = "alexnet", image_size = 32 }')
-    outcome = fdg(*FIT)
-    assert "cannot run at this size" in outcome["candidates"][-1]["skipped"] and outcome["unscored_classes"] == ["ring"]
-    assert fdg("predict", outcome["run"], shapes / "ink", "--accuracy", outcome["abstain_accuracy"])["threshold"] > 0
-    assert fdg("eval", outcome["run"])["runs"][0]["trained_on_these"] and "no score on an unseen" in fdg.stderr
-    Path(outcome["run"], "calibration.json").unlink()
-    assert fdg("predict", outcome["run"], shapes / "ink") and "calibration.json is missing" in fdg.stderr
-
-
-def test_a_tiny_budget_still_gives_a_model_and_says_that_it_was_passed(fdg):
-    outcome = fdg(*FIT, "--budget", "0.01s")
-    assert [entry["accuracy"] is None for entry in outcome["candidates"]] == [
-        False,
-        True,
-    ] and "over the budget" in fdg.stderr
-
-
-def test_a_trial_that_runs_past_the_budget_is_stopped_for_good(fdg, monkeypatch):
-    Path("mine.toml").write_text(CANDIDATES % '{ recipe = "quick", steps = 5000 }')
-    step, clock = Learner.step, [0]
-    monkeypatch.setattr(search, "time_training", lambda *_: 0.001)
-    monkeypatch.setattr(Journal, "seconds", property(lambda _: clock[0]))
-    monkeypatch.setattr(Learner, "step", lambda *arguments: clock.insert(0, clock[0] + 40_000) or step(*arguments))
-    for _ in range(2):
-        assert "slower than expected" in fdg(*FIT, "--budget", "1d")["candidates"][-1]["skipped"]
-    assert clock[0] == 120_000
-
-
-def test_a_fine_tuned_candidate_is_admitted_by_the_time_of_its_own_steps(fdg, monkeypatch):
-    """Its four trainings take 4,864 images. At three forward passes each, they would be far past the budget."""
-    Path("mine.toml").write_text(CANDIDATES % '{ recipe = "quick", steps = 50, batch_size = 32 }')
-    monkeypatch.setattr(search, "time_backbone", lambda *_: (1, 1))
-    monkeypatch.setattr(search.Search, "_try_tuned", lambda *_: "It was admitted.")
-    assert fdg(*FIT, "--budget", "4h")["candidates"][-1]["skipped"] == "It was admitted."
-    monkeypatch.setattr(search, "time_training", lambda *_: 3)
-    assert "of the budget" in fdg(*FIT, "--budget", "241m")["candidates"][-1]["skipped"]
-    monkeypatch.setattr(search, "time_training", lambda *_: pytest.fail("It could not fit at any pace."))
-    assert "of the budget" in fdg(*FIT, "--budget", "1h")["candidates"][-1]["skipped"]
-
-
-@pytest.mark.parametrize(("budget", "admitted"), [("10h", 0), ("3h", 1), ("1h", 2)])
-def test_of_a_list_of_steps_the_first_that_fits_the_budget_is_tried(fdg, monkeypatch, budget, admitted):
-    """At a second an image, the four trainings take 3.3, 1.7 and 0.3 hours, with the margin."""
-    Path("mine.toml").write_text(CANDIDATES % '{ recipe = "quick", steps = [100, 50, 10], label = "tuned" }')
-    timings = []
-    monkeypatch.setattr(search, "time_training", lambda *_: timings.append(1) or 1)
-    monkeypatch.setattr(search.Search, "_try_tuned", lambda *_: "It was admitted.")
-    tuned = fdg(*FIT, "--budget", budget)["candidates"][2:]
-    assert [entry["name"].partition("tuned, ")[2] for entry in tuned] == ["steps=100", "steps=50", "steps=10"]
-    reasons = ["of the budget"] * admitted + ["admitted"] + [f"with {(100, 50, 10)[admitted]} steps"] * (2 - admitted)
-    assert all(words in entry["skipped"] for words, entry in zip(reasons, tuned, strict=True)) and len(timings) == 1
-
-
-def test_a_fold_with_two_of_three_sources_takes_two_thirds_of_the_steps(fdg, monkeypatch):
-    Path("mine.toml").write_text('candidates = [{ backbone = "digits", recipe = "quick", steps = 6, batch_size = 8 }]')
-    monkeypatch.setattr(search, "time_training", lambda *_: 0.001)
-    step, taken = Learner.step, []
-    monkeypatch.setattr(Learner, "step", lambda self, batch, lr: taken.append(batch.step) or step(self, batch, lr))
-    fdg(*FIT)
-    assert taken == [*range(4), *range(4), *range(4), *range(6)]
-
-
-def test_stored_features_count_as_free(fdg, monkeypatch):
-    monkeypatch.setattr(search, "time_backbone", lambda *_: (1000, 1000))
-    assert [entry["accuracy"] is None for entry in fdg(*FIT)["candidates"]] == [False, True]
-    fdg(*FIT, "--budget", "9d")
-    assert not any(entry["skipped"] for entry in fdg(*FIT, "--budget", "9m")["candidates"])
-
-
-def test_a_long_probe_is_not_tried_beside_a_nearly_perfect_one(fdg, monkeypatch):
-    monkeypatch.setattr(search.Search, "_trial_seconds", lambda *_: 200)
-    monkeypatch.setattr(search.Entry, "accuracy", property(lambda entry: entry.held_out and 95))
-    assert "--budget 23m would try it" in fdg(*FIT)["candidates"][1]["skipped"]
-    assert fdg(*FIT, "--budget", "23m")["candidates"][1]["skipped"] is None
+    return set_to
 
 
 @pytest.fixture
@@ -187,41 +72,207 @@ def trainings(monkeypatch):
     return record
 
 
-def test_a_stopped_fit_goes_on_from_its_finished_trials(fdg, trainings):
-    trainings.stop_at.append(5)
-    assert "Stopped" in fdg.fails(*FIT)
-    outcome = fdg(*FIT)
-    assert trainings.methods == ["erm"] * 3 + ["gaussian"] * (2 + 2 + 1)
-    assert fdg(*FIT)["run"] == outcome["run"] and len(trainings.methods) == 8
+def test_each_source_is_scored_as_a_run_without_it_would_be_and_the_model_learns_from_all(fit, fdg):
+    outcome = fit(flags=("--precision", "float32"))
+    flags = ("--backbone", "digits", "--recipe", "ridge", "--method", "erm", "--set", "train_on_validation=1")
+    in_turn = {run["target"]: run["target_accuracy"] for run in fdg("train", *flags)["runs"]}
+    assert outcome["by_domain"] == pytest.approx(in_turn)
+    assert outcome["worst_accuracy"] == pytest.approx(min(in_turn.values()))
+    assert outcome["expected_deviation"] == pytest.approx(np.std([*in_turn.values()], ddof=1))
+    assert outcome["commonest_class_accuracy"] == pytest.approx(100 / 3)
+    assert result_of(outcome)["counts"]["train"] == {"ink": 30, "neon": 30, "sand": 30}
 
 
-def test_damaged_trials_are_computed_again_though_the_budget_is_spent(fdg, workspace, monkeypatch):
-    first = fdg(*FIT)
-    for number, file in enumerate(workspace.glob("fits/*/*.npz")):
+def test_what_it_prints_fits_100_columns_and_names_a_missed_class_first(fit, fdg):
+    long = '{ recipe = "demo", steps = 1, lr = 1e-9, label = "%s" }' % ("a long label " * 9)
+    lines = fit(long, '{ backbone = "resnet18" }', call=fdg.invoke).stdout.splitlines()
+    skipped = next(number for number, line in enumerate(lines) if line.startswith("Skipped 1 candidate."))
+    assert max(map(len, lines[:skipped])) <= 100
+    assert lines[skipped + 1].startswith("It mostly misses these classes")
+
+
+@pytest.mark.parametrize(("tables", "expected"), [((BLIND, GOOD), [False, True]), ((GOOD, BLIND), [True, False])])
+@pytest.mark.parametrize("as_default", [False, True])
+def test_a_far_better_candidate_wins_wherever_it_stands(fit, tables, expected, as_default):
+    assert winners(fit(*tables, as_default=as_default)) == expected
+
+
+def test_a_slightly_better_candidate_wins_among_ones_own_and_does_not_replace_the_default(fit):
+    tables = ("{ head_penalty = 1.01 }", "{}")
+    pairs = [tables, tables[::-1]]
+    assert sorted(winners(fit(*pair)) for pair in pairs) == [[False, True], [True, False]]
+    assert [winners(fit(*pair, as_default=True)) for pair in pairs] == [[True, False]] * 2
+
+
+def test_with_one_source_the_default_is_kept_and_the_range_is_wide(fit, shapes):
+    outcome = fit(BLIND, GOOD, data=[shapes / "ink"], as_default=True)
+    assert "cannot tell" in reasons(outcome)[1]
+    assert "There is one source" in outcome["basis"]
+    assert outcome["interval"] == pytest.approx([min(100 / 3, outcome["expected_accuracy"]), 100])
+
+
+def test_sources_that_are_alike_give_no_narrow_range(fit, tmp_path):
+    for seed, name in enumerate("abc"):
+        make_dataset(tmp_path / "alike", [name], count=20, seed=seed)
+    outcome = fit(data=["alike"])
+    assert outcome["expected_accuracy"] > 90
+    assert "nearly alike" in outcome["doubt"]
+    assert outcome["interval"] == pytest.approx([100 / 3, 100])
+    assert fit()["doubt"] is None
+
+
+def test_a_class_of_one_site_is_named_and_not_taken_to_be_found(fit, shapes):
+    for folder in ("neon/ring", "sand/ring", "ink/bar"):
+        shutil.rmtree(shapes / folder)
+    for file in shapes.glob("ink/disc/00[2-9].png"):
+        file.unlink()
+    outcome = fit(data=[shapes])
+    assert outcome["unscored_classes"] == ["ring"]
+    assert "gives away the class" in outcome["doubt"]
+    assert outcome["expected_balanced_accuracy"] <= 200 / 3
+
+
+@pytest.mark.parametrize(
+    ("rank_by", "key"), [("balanced", "balanced_accuracy"), ("accuracy", "accuracy"), ("auc", "auc")]
+)
+def test_the_winner_has_the_best_of_the_score_that_was_asked_for(fit, shapes, rank_by, key):
+    for file in [*shapes.glob("*/ring/00[2-9].png"), *shapes.glob("*/disc/00[2-9].png")]:
+        file.unlink()
+    outcome = fit("{}", '{ balance = "none", head_penalty = 1e4 }', data=[shapes], flags=("--rank-by", rank_by))
+    scores = [entry[key] for entry in outcome["candidates"]]
+    assert scores[0] != scores[1]
+    assert winners(outcome) == [score == max(scores) for score in scores]
+
+
+def test_a_hidden_domains_images_change_nothing(fit, shapes, workspace):
+    tables, options = (GOOD, TUNED % 2), {"data": [shapes], "flags": ("--target", "neon")}
+    first = fit(*tables, **options)
+    shutil.rmtree(shapes / "neon")
+    shutil.rmtree(workspace / "features")
+    make_dataset(shapes, ["neon"], ["ant", "ring", "bar"], count=4, seed=5)
+    second = fit(*tables, **options)
+    assert [result_of(outcome)["counts"]["target"] for outcome in (first, second)] == [{"neon": 30}, {"neon": 12}]
+    assert [entry["accuracy"] for entry in first["candidates"]] == [entry["accuracy"] for entry in second["candidates"]]
+    assert same_weights(first, second)
+    assert (first["temperature"], first["interval"]) == (second["temperature"], second["interval"])
+
+
+@pytest.mark.parametrize(
+    ("table", "flags", "words"),
+    [
+        ('{ backbone = "test_resnet" }', (), "not cached"),
+        ('{ backbone = "resnet18" }', ("--max-parameters", "5M"), "11.2 million"),
+        ('{ recipe = "quick", epochs = 1000000 }', (), "budget"),
+        ('{ backbone = "alexnet", image_size = 32 }', (), "at 32 pixels"),
+        ('{ text_head = "prior" }', (), "no text tower"),
+    ],
+)
+@pytest.mark.parametrize("place", [0, 1])
+def test_it_goes_on_past_a_candidate_that_cannot_be_tried_and_says_why(fit, table, flags, words, place):
+    assert words in reasons(fit(*[table, GOOD][:: 1 - 2 * place], flags=flags))[place]
+
+
+def test_without_any_candidate_it_gives_each_reason(fit, fdg):
+    assert "0.1 million parameters" in fit(flags=("--max-parameters", 10), call=fdg.fails)
+
+
+def test_a_fallback_is_tried_only_where_nothing_before_it_can_be(fit):
+    fallback = "{ fallback = true }"
+    assert winners(fit('{ backbone = "test_resnet" }', fallback)) == [False, True]
+    assert "not needed" in reasons(fit(BLIND, fallback))[1]
+
+
+def test_a_tiny_budget_gives_the_quickest_model_and_says_that_it_was_passed(fit, fdg, pace):
+    pace(1)
+    assert winners(fit(GOOD, "{}", flags=("--budget", "0.01s"))) == [False, True]
+    assert "over the budget" in fdg.stderr
+
+
+def test_a_dataset_that_is_too_large_for_the_budget_is_sampled(fit, fdg, pace, tmp_path):
+    fdg("augment", make_dataset(tmp_path / "large", count=70), "--size", 32, "--levels", 0)
+    pace(1)
+    outcome = fit(data=["large"], flags=("--budget", "900s"))
+    assert "allows 540 of the images" in fdg.stderr
+    assert sum(result_of(outcome)["counts"]["train"].values()) == 540
+    assert sum(result_of(fit(data=["large"], flags=("--budget", "901s")))["counts"]["train"].values()) == 630
+
+
+def test_a_trial_that_runs_past_the_budget_is_stopped_for_good(fit, monkeypatch, pace):
+    step, clock = Learner.step, [0]
+    pace(1e-6)
+    monkeypatch.setattr(Journal, "seconds", property(lambda _: clock[0]))
+    monkeypatch.setattr(Learner, "step", lambda *arguments: clock.insert(0, clock[0] + 40_000) or step(*arguments))
+    for _ in range(2):
+        assert "slower than expected" in reasons(fit(GOOD, TUNED % 5000, flags=("--budget", "1d")))[1]
+    assert clock[0] == 120_000
+
+
+@pytest.mark.parametrize(("budget", "admitted"), [("400s", 0), ("200s", 1), ("100s", 2)])
+def test_of_a_list_of_steps_the_first_that_fits_the_budget_is_tried(fit, pace, budget, admitted):
+    """At a second an image, the four trainings take 270, 180 and 90 seconds, with the margin."""
+    pace(1e-6, trained=1)
+    found = reasons(fit(GOOD, TUNED % [9, 6, 3], flags=("--budget", budget)))[1:]
+    assert ["budget" in (reason or "") for reason in found] == [place < admitted for place in range(3)]
+    assert found[admitted:] == [None] + ["A longer form of it was tried."] * (2 - admitted)
+
+
+def test_a_fold_with_two_of_three_sources_takes_two_thirds_of_the_steps(fit, monkeypatch, pace):
+    pace(1e-6)
+    step, taken = Learner.step, []
+    monkeypatch.setattr(Learner, "step", lambda self, batch, lr: taken.append(batch.step) or step(self, batch, lr))
+    fit(TUNED % 6)
+    assert taken == [*range(4), *range(4), *range(4), *range(6)]
+
+
+def test_fine_tuning_that_is_behind_the_default_is_dropped_early(fit, trainings):
+    assert "behind after 1 of 3" in reasons(fit(GOOD, BLIND, as_default=True))[1]
+    assert trainings.methods.count("erm") == 1
+
+
+def test_stored_features_count_as_free(fit, pace):
+    pace(1000)
+    assert "budget" in reasons(fit("{}", GOOD))[1]
+    fit("{}", GOOD, flags=("--budget", "9d"))
+    assert reasons(fit("{}", GOOD, flags=("--budget", "9m"))) == [None, None]
+
+
+def test_a_stopped_fit_leaves_a_model_and_goes_on_from_its_finished_trials(fit, fdg, trainings, shapes):
+    trainings.stop_at.append(6)
+    assert "A first model is ready" in fit(BLIND, GOOD, call=fdg.fails)
+    assert fdg("predict", "last", shapes / "ink/bar")["predictions"]
+    outcome = fit(BLIND, GOOD)
+    assert trainings.methods == ["erm"] * 4 + ["gaussian"] * (2 + 2 + 1)
+    assert fit(BLIND, GOOD)["run"] == outcome["run"]
+    assert len(trainings.methods) == 9
+
+
+def test_damaged_trials_are_computed_again_though_the_budget_is_spent(fit, fdg, workspace, monkeypatch):
+    first = fit("{}", GOOD)
+    for number, file in enumerate(workspace.glob("fits/*/[!p]*.npz")):
         content = file.read_bytes()
         file.write_bytes([b"", content[:-40], content[:900] + bytes([content[900] ^ 1]) + content[901:]][number % 3])
     shutil.rmtree(workspace / "features")
     with monkeypatch.context() as later:
         later.setattr(Journal, "seconds", 1e6)
-        assert fdg(*FIT)["candidates"] == first["candidates"] and fdg.stderr.count("is damaged") == 6
-    next(workspace.glob("fits/*/*.json")).write_text("{")
-    assert fdg(*FIT)["run"] == first["run"] and "planned again" in fdg.stderr
+        assert fit("{}", GOOD)["candidates"] == first["candidates"]
+    assert fdg.stderr.count("is damaged") == 6
+    next(workspace.glob("fits/*/plan*")).write_text("{")
+    assert fit("{}", GOOD)["run"] == first["run"]
 
 
-def test_other_weights_under_the_same_name_get_their_own_estimate(fdg, tmp_path, workspace):
+def test_other_weights_under_the_same_name_get_their_own_estimate(fit, tmp_path, workspace):
     repository = tmp_path / "hub" / "models--timm--test_resnet.r160_in1k"
     for folder in ("refs", f"snapshots/{'0' * 40}"):
         (repository / folder).mkdir(parents=True)
     (repository / "refs/main").write_text("0" * 40)
-    Path("mine.toml").write_text('candidates = [{ backbone = "test_resnet", image_size = 32 }]')
-    temperatures = []
+    temperatures, table = [], '{ backbone = "test_resnet", image_size = 32 }'
     for seed in (0, 1):
         torch.manual_seed(seed)
         state = timm.create_model("test_resnet").state_dict()
         safetensors.torch.save_file(state, repository / "snapshots" / ("0" * 40) / "model.safetensors")
-        temperatures.append(fdg(*FIT)["temperature"])
+        temperatures.append(fit(table)["temperature"])
     shutil.rmtree(workspace / "fits")
-    assert temperatures[0] != temperatures[1] == fdg(*FIT)["temperature"]
+    assert temperatures[0] != temperatures[1] == fit(table)["temperature"]
 
 
 def test_the_clock_stands_still_while_another_process_has_the_lock(tmp_path):
@@ -239,111 +290,106 @@ def test_the_clock_stands_still_while_another_process_has_the_lock(tmp_path):
         assert time.monotonic() - started - clock.seconds > 1
 
 
-def test_copies_across_domains_do_not_enter_the_estimate(fdg, shapes):
+def test_copies_across_domains_do_not_enter_the_estimate(fit, shapes):
     shutil.rmtree(shapes / "sand")
     shutil.copytree(shapes / "ink", shapes / "twin")
-    outcome = fdg(*FIT)
-    assert list(outcome["by_domain"]) == ["neon"] and outcome["unscored_domains"] == ["ink", "twin"]
+    outcome = fit(data=[shapes])
+    assert list(outcome["by_domain"]) == ["neon"]
+    assert outcome["unscored_domains"] == ["ink", "twin"]
 
 
-def test_many_sites_take_few_folds_and_a_candidate_far_behind_is_dropped_early(fdg, tmp_path, trainings):
-    sites = make_dataset(tmp_path / "sites", [f"site{number}" for number in range(12)], count=9)
-    candidates = "{ head_penalty = 1 }, { head_penalty = 1e12, seed = 1 }"
-    Path("mine.toml").write_text(f'set = {{ backbone = "digits" }}\ncandidates = [{candidates}]')
-    fdg("augment", sites, "--size", 32, "--levels", 0)
-    outcome = fdg("fit", "sites", *FIT[2:])
-    assert len(outcome["by_domain"]) == 12 and "clearly behind on 108 images" in outcome["candidates"][1]["skipped"]
-    assert len(trainings.methods) == 6 + 6 + 6 + 1
+def test_many_sites_take_few_folds(fit, fdg, tmp_path, trainings):
+    fdg("augment", make_dataset(tmp_path / "sites", [f"s{n}" for n in range(12)], count=4), "--size", 32, "--levels", 0)
+    assert len(fit(data=["sites"])["by_domain"]) == 12
+    assert len(trainings.methods) == 6 + 1
 
 
-def test_several_folders_are_sites_and_the_run_keeps_what_to_expect(fdg, shapes):
-    outcome = fdg("fit", shapes / "ink", shapes / "neon", *FIT[2:], "--layout", "class")
-    low, high = outcome["interval"]
-    assert list(outcome["by_domain"]) == ["ink", "neon"] and low < outcome["expected_accuracy"] <= high
+def test_several_folders_are_sites_and_the_run_keeps_its_table(fit, shapes):
+    outcome = fit(data=[shapes / "ink", shapes / "neon"], flags=("--layout", "class"))
     trained = Trained.load(Path(outcome["run"]), torch.device("cpu"))
-    assert (trained.calibration.expectation.low, trained.calibration.expectation.high) == (low, high)
-    assert trained.statistics is not None
+    expectation, parts = trained.calibration.expectation, trained.out_of_fold.by_domain()
+    assert [expectation.low, expectation.high] == outcome["interval"]
+    assert {name: 100 * part.correct.mean() for name, part in parts.items()} == pytest.approx(outcome["by_domain"])
+    assert list(parts) == ["ink", "neon"]
 
 
-def test_a_candidate_past_the_latency_is_not_tried(fdg, monkeypatch):
-    Path("mine.toml").write_text(CANDIDATES % "{ image_size = 64 }")
-    monkeypatch.setattr(search, "time_backbone", lambda settings, _: (0, settings.image_size / 1000))
-    candidates = fdg(*FIT, "--max-latency", "50ms")["candidates"]
-    assert [(entry["latency"], entry["skipped"]) for entry in candidates[1:]] == [
+def test_a_candidate_past_the_latency_is_not_tried(fit, monkeypatch):
+    monkeypatch.setattr(search, "seconds_per_image", lambda settings, *_: (1e-6, settings.image_size / 1000))
+    found = fit("{}", "{ image_size = 64 }", flags=("--max-latency", "50ms"))["candidates"]
+    assert [(entry["latency"], entry["skipped"]) for entry in found] == [
         (0.032, None),
         (0.064, "It takes 64.0 ms for an image."),
     ]
 
 
-@pytest.mark.skipif(not has_int8_kernel(torch.device("cpu")), reason="needs an x86 processor")
-@pytest.mark.parametrize("most_points_lost", [100, -100])
-def test_int8_ranks_only_if_it_passes_its_check_and_never_reaches_the_model(
-    fdg, workspace, monkeypatch, most_points_lost
-):
-    Path("mine.toml").write_text(
-        '[[candidates]]\nbackbone = "test_vit"\nweights = "none"\nimage_size = 32\nhead_penalty = 0.1'
-    )
-    monkeypatch.setattr(shortcuts, "MOST_POINTS_LOST", most_points_lost)
-    quick = set_aside(fdg(*FIT, "--precision", "int8"))
-    passed = most_points_lost > 0
-    assert quick["ranked_in"] == ("int8" if passed else "float32") and passed != ("ranked again" in fdg.stderr)
-    assert quick["candidates"][0]["accuracy"] == pytest.approx(
-        quick["shortcut_score"]["accuracy" if passed else "exact_accuracy"]
-    )
-    int8, float32 = (
-        np.sort(np.concatenate([np.load(file) for file in workspace.glob(f"features/*-{kind}-*/*.npy")]), order="image")
-        for kind in ("int8", "pooled")
-    )
-    assert 0 < np.abs(int8["features"] - float32["features"]).mean() < 0.1 * np.abs(float32["features"]).mean()
-    for folder in ("features", "fits"):
-        shutil.rmtree(workspace / folder)
-    exact = fdg(*FIT)
-    assert same_weights(quick, exact) and quick["temperature"] == exact["temperature"]
+def test_classes_that_differ_in_their_proportions_alone_get_padding_which_predict_follows(fit, fdg, tmp_path):
+    rng = np.random.default_rng(0)
+    for site in "ab":
+        for name, size in (("tall", (24, 48)), ("wide", (48, 24))):
+            (folder := tmp_path / "parts" / site / name).mkdir(parents=True)
+            for number in range(20):
+                pixels = rng.integers(100, 200, (4, 4, 3), np.uint8)
+                Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR).save(folder / f"{number}.png")
+    fdg("augment", "parts", "--size", 32, "--levels", 0)
+    outcome = fit(data=["parts"], as_default=True)
+    assert "padded" in outcome["winner"]
+    assert outcome["expected_accuracy"] > 95
+    assert {answer["classes"][0] for answer in fdg("predict", "last", "parts/a/tall")["predictions"]} == {"tall"}
 
 
-def test_with_one_domain_the_estimate_is_for_that_domain(fdg, shapes):
-    for domain in ("neon", "sand"):
-        shutil.rmtree(shapes / domain)
-    assert "holds for that domain alone" in fdg.invoke(*FIT).stdout
-    outcome = fdgcli.fit_model(shapes, candidates="mine.toml", device="cpu")
-    assert outcome["one_domain"] and outcome["expected_deviation"] is None
-
-
-def test_predict_eval_and_onnx_share_the_temperature_and_the_threshold(fdg, shapes):
-    outcome = fdg(*FIT)
-    run, temperature = outcome["run"], outcome["temperature"]
-    accuracy = json.loads(Path(run, "calibration.json").read_text())["cuts"][-1]["accuracy"]
-    rows = list(
-        csv.DictReader(io.StringIO(fdg.invoke("predict", run, shapes, "--abstain", "--accuracy", accuracy).stdout))
-    )
+def test_predict_eval_and_onnx_share_the_temperature_and_the_threshold(fit, fdg, shapes):
+    outcome = fit()
+    run, accuracy = outcome["run"], outcome["abstain_accuracy"]
+    printed = fdg.invoke("predict", run, shapes, "--accuracy", accuracy).stdout
     exported = fdg("export", run, "--accuracy", accuracy)
     metadata = {entry.key: json.loads(entry.value) for entry in onnx.load(exported["file"]).metadata_props}
-    assert metadata["temperature"] == temperature == fdg("eval", run)["runs"][0]["temperature"] != 1
-    assert [row["abstained"] for row in rows] == [
-        str(float(row["probability_1"]) < metadata["threshold"]).lower() for row in rows
+    assert metadata["temperature"] == outcome["temperature"] == fdg("eval", run)["runs"][0]["temperature"] != 1
+    unsure = [
+        row
+        for row in csv.DictReader(io.StringIO(printed))
+        if float(row["probability_1"]) < metadata["threshold"] - 1e-3
     ]
-    Path(run, "calibration.json").write_text(Path(run, "calibration.json").read_text().replace("0.", "1.", 1))
-    assert "calibration.json is damaged" in fdg.fails("predict", run, shapes)
-    assert fdg(*FIT)["run"] == run and "calibration.json" not in fdg.stderr and fdg("predict", run, shapes)
+    assert all(row["abstained"] == "true" for row in unsure)
 
 
-def test_fdgs_own_candidates_are_valid_and_distinct():
-    candidates = read_candidates(None, "", {}, UserConfig(), Registry())
-    assert len({candidate.name for candidate in candidates}) == len(candidates) > 8
+@pytest.mark.parametrize("name", ["calibration.json", "class_statistics.safetensors", "out_of_fold.npz"])
+def test_repeating_it_mends_a_damaged_calibration(fit, fdg, shapes, name):
+    outcome = fit()
+    predict = ("predict", "last", shapes / "ink", "--accuracy", outcome["abstain_accuracy"], "--positive", "bar")
+    Path(outcome["run"], name).write_text("{}")
+    assert "Repeat the fdg fit" in fdg.fails(*predict)
+    fit()
+    assert fdg(*predict)["predictions"]
+
+
+def test_the_report_is_written(fit):
+    fit(flags=("--report", "model.html"))
+    assert "Always guessing the commonest class would get 33%" in Path("model.html").read_text()
+
+
+def test_the_default_is_siglip_and_all_that_may_replace_it_allow_commercial_use():
+    own = read_candidates(None, "", {}, UserConfig(), Registry())
+    assert own[0].settings.backbone == "vit_base_patch16_siglip_224"
+    assert len({candidate.name for candidate in own}) == len(own)
+    assert all(terms_of(each.settings).endswith("apache-2.0.") for each in own if not each.is_fallback)
 
 
 @pytest.mark.parametrize(
-    ("text", "message"),
-    [("candidates = []", "at least 1"), ("candidates = [{ lrr = 1 }]", "candidate 1: Unknown setting 'lrr'")],
+    ("options", "cause"),
+    [
+        ({"budget": "10"}, "--budget is a time"),
+        ({"budget": "-5m"}, "--budget is a time"),
+        ({"budget": float("nan")}, "--budget is a time"),
+        ({"max_parameters": "5 parsecs"}, "like 25M"),
+        ({"rank_by": "f1"}, "Unknown ranking"),
+        ({"report": "notes.txt"}, "HTML"),
+        ({"settings": {"lrr": 1}}, "candidate 1: Unknown setting 'lrr'"),
+    ],
 )
-def test_a_wrong_candidate_is_named(fdg, text, message):
-    Path("mine.toml").write_text(text)
-    assert message in fdg.fails(*FIT)
+def test_a_wrong_argument_is_named_before_any_work(options, cause):
+    with pytest.raises(fdgcli.FdgError, match=cause):
+        fdgcli.fit_model("nowhere", **options)
 
 
-def test_amounts():
-    assert [_amount(text, _SECONDS, "") for text in ("90s", "10m", "1h 30m", "1.5H", 7)] == [90, 600, 5400, 5400, 7]
-    assert [_amount(text, _MULTIPLES, "") for text in ("25M", "1000", "0.5b")] == [25e6, 1000, 5e8]
-    for text in ("10", "", "-5m", "0s", "5 parsecs", float("nan")):
-        with pytest.raises(fdgcli.FdgError):
-            _amount(text, _SECONDS, "")
+def test_a_budget_adds_up_its_parts(fit):
+    assert fit(flags=("--budget", "1H 30m"))["budget"] == 5400

@@ -95,7 +95,7 @@ def test_an_unknown_precision_is_refused():
 
 
 def test_a_backbone_is_timed_without_its_weights():
-    assert seconds_per_image(settings_for(backbone="test_vit", image_size=32), CPU, "auto") > 0
+    assert min(seconds_per_image(settings_for(backbone="test_vit", image_size=32), CPU, "auto")) > 0
 
 
 @pytest.mark.parametrize("size", [32, 24])

@@ -66,9 +66,6 @@ def test_a_timm_model_has_its_own_normalisation_and_its_run_needs_no_hub(fdg, pr
 @torch.no_grad()
 @pytest.mark.parametrize("tower", TOWERS)
 def test_an_open_clip_model_gives_its_zero_shot_logits(fdg, prepared, shapes, repository, tower):
-    from fdgcli.train import text_head
-
-    text_head._embed_names.cache_clear()
     model = {"embed_dim": 8, "vision_cfg": TOWERS[tower], "text_cfg": {"layers": 1, "width": 16, "heads": 1}}
     clip = open_clip.CLIP(**model).eval()
     safetensors.torch.save_file(clip.state_dict(), repository / "open_clip_model.safetensors")

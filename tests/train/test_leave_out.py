@@ -39,10 +39,22 @@ def test_many_sources_are_left_out_in_groups_and_each_of_them_once(fdg, tmp_path
     assert not any(folders(shards, fold.split.train) & set(fold.left_out) for fold in folds)
 
 
-def test_a_lone_source_is_scored_on_its_validation_images(fdg, shapes, workspace):
-    shards, (fold,) = folds_of(fdg, shapes, workspace, target=["neon", "sand"])
-    assert set(shards.roles[fold.split.target]).isdisjoint(shards.roles[fold.split.train])
-    assert len(np.union1d(fold.split.train, fold.split.target)) == 30
+def test_a_lone_source_is_cut_into_folds_that_score_each_image_once(fdg, shapes, workspace):
+    shards, folds = folds_of(fdg, shapes, workspace, target=["neon", "sand"])
+    assert sorted(row for fold in folds for row in fold.split.target) == list(range(30))
+    assert [np.bincount(shards.labels[fold.split.target]).tolist() for fold in folds] == [[2, 2, 2]] * 5
+    assert not any(np.isin(fold.split.target, fold.split.train).any() for fold in folds)
+
+
+def test_the_frames_of_a_clip_stay_in_one_fold(fdg, tmp_path, workspace):
+    for clip in range(6):
+        make_dataset(
+            tmp_path / "clips", ["a"], count=3, seed=clip, pattern=f"a/{{label}}/clip{clip}{{label}}_frame{{n:04}}.png"
+        )
+    shards, folds = folds_of(fdg, tmp_path / "clips", workspace)
+    assert len(np.unique(shards.groups)) == 18
+    assert sum(len(fold.split.target) for fold in folds) == 54
+    assert not any(np.isin(shards.groups[fold.split.target], shards.groups[fold.split.train]).any() for fold in folds)
 
 
 def test_sources_that_are_copies_of_each_other_cannot_judge(fdg, shapes, workspace):
@@ -50,6 +62,9 @@ def test_sources_that_are_copies_of_each_other_cannot_judge(fdg, shapes, workspa
     shutil.copytree(shapes / "ink", shapes / "neon")
     fdg("augment", shapes, "--size", 32, "--levels", 0, "--decoder", "cpu", "--backend", "cpu")
     shards = Shards(workspace / "shards" / "shapes")
-    split = replace(split_for(shards, settings_for()), sources=("ink", "neon"))
+    rows = np.flatnonzero(shards.domains < 2)
+    split = replace(
+        split_for(shards, settings_for()), sources=("ink", "neon"), train=rows, validation=rows, validation_copies=rows
+    )
     with pytest.raises(FdgError, match="No source can be left out"):
-        leave_each_out(shards, split, np.flatnonzero(shards.domains < 2))
+        leave_each_out(shards, split)

@@ -106,7 +106,7 @@ def test_the_head_is_scikit_learns_logistic_regression():
     labels = rng.integers(3, size=90)
     features = (30 * rng.normal(size=(90, 5)) + 20 * labels[:, None] + 100).astype(np.float32)
     weights = np.float32([0.5, 1.5] * 45)
-    weight, bias = logistic_regression(torch.from_numpy(features), labels, weights, 3, penalty=4)
+    weight, bias = vars(logistic_regression(torch.from_numpy(features), labels, weights, 3, penalty=4)).values()
     scaled = (features - features.mean(0)) / (features - features.mean(0)).std()
     expected = LogisticRegression(C=1 / 4, tol=1e-8).fit(scaled, labels, weights).predict_proba(scaled)
     np.testing.assert_allclose((torch.from_numpy(features) @ weight.T + bias).softmax(1), expected, atol=2e-3)

@@ -3,13 +3,15 @@ import open_clip
 import pytest
 import timm
 import torch
+from sklearn.linear_model import Ridge
 from timm.models.vision_transformer import checkpoint_filter_fn
 from torch.nn import functional
 
 from fdgcli.errors import FdgError
 from fdgcli.models.network import Network
+from fdgcli.spec.workspace import Workspace
 from fdgcli.train import text_head
-from fdgcli.train.head import logistic_regression
+from fdgcli.train.head import RIDGE_LOGIT, logistic_regression, ridge_classifier
 
 from ..support import network_for, settings_for
 
@@ -23,14 +25,13 @@ def test_the_head_gives_open_clips_zero_shot_logits(monkeypatch):
     clip, asked = open_clip.CLIP(8, *towers, quick_gelu=True).eval(), []
     monkeypatch.setattr(open_clip, "create_model", lambda *name, **_: asked.append(name) or clip)
     monkeypatch.setattr(text_head, "_tokenizer_of", lambda *_: open_clip.tokenize)
-    monkeypatch.setattr(text_head, "_embed_names", text_head._embed_names.__wrapped__)
     backbone = timm.create_model(CLIP.split(".")[0], embed_dim=64, depth=1, num_heads=1, img_size=64, num_classes=8)
     backbone.load_state_dict(checkpoint_filter_fn(clip.state_dict(), backbone))
     settings = settings_for(backbone=CLIP, image_size=64, method="erm", normalisation="imagenet")
     network, images = Network(backbone, settings, ("sea_lion", "oak"), ()).eval(), torch.randn(5, 3, 64, 64)
 
     features = network.pooled_features(images)
-    logits = features @ text_head.text_weight(network, settings, features).T
+    logits = features @ text_head.text_weight(network, settings, features, Workspace.locate()).T
 
     tokenizer, templates = open_clip.get_tokenizer("ViT-B-32"), open_clip.SIMPLE_IMAGENET_TEMPLATES
     prompts = [tokenizer([template(name) for template in templates]) for name in ("sea lion", "oak")]
@@ -45,13 +46,31 @@ def test_the_head_gives_open_clips_zero_shot_logits(monkeypatch):
 def test_a_backbone_with_no_text_tower_is_refused(weights):
     settings = settings_for(backbone="resnet18", weights=weights)
     with pytest.raises(FdgError, match="has no text tower"):
-        text_head.text_weight(network_for("resnet18", "erm", 32), settings, torch.zeros(1, 512))
+        text_head.text_weight(network_for("resnet18", "erm", 32), settings, torch.zeros(1, 512), Workspace.locate())
 
 
 def test_a_head_with_a_prior_is_where_the_penalised_loss_has_no_gradient():
     torch.manual_seed(0)
     features, labels, prior = 3 * torch.randn(60, 5) + 1, np.arange(60) % 3, torch.randn(3, 5)
-    weight, bias = logistic_regression(features, labels, np.ones(60, np.float32), 3, 20, prior)
+    weight, bias = vars(logistic_regression(features, labels, np.ones(60, np.float32), 3, 20, prior)).values()
     errors = (features @ weight.T + bias).softmax(dim=1) - functional.one_hot(torch.from_numpy(labels))
     variance = features.var(dim=0, correction=0).mean()
     assert (errors.T @ features + 20 * variance * (weight - prior)).abs().max() < 0.2 < (weight - prior).abs().max()
+
+
+@pytest.mark.parametrize("strength", [0, 1])
+def test_the_ridge_classifier_is_scikit_learns_on_what_the_prior_leaves(strength):
+    torch.manual_seed(0)
+    features, labels, weights = (
+        3 * torch.randn(40, 5) + 1,
+        np.arange(40) % 3,
+        np.linspace(0.5, 1.5, 40, dtype=np.float32),
+    )
+    prior = strength * torch.tensor([[1.0], [-1], [0]]) * torch.randn(5)
+    variance = ((features.numpy() - np.average(features, 0, weights)) ** 2).sum(axis=1).mean()
+    residuals = RIDGE_LOGIT * np.eye(3)[labels] - (features @ prior.T).numpy()
+    expected = (
+        Ridge(alpha=2 * variance).fit(features, residuals, weights).predict(features) + (features @ prior.T).numpy()
+    )
+    found = ridge_classifier(features, labels, weights, 3, 2, prior if strength else None)(features)
+    np.testing.assert_allclose(found, expected, atol=1e-3)

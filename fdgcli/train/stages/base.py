@@ -23,7 +23,7 @@ from ...spec.stages import StageSettings
 from ...spec.workspace import Workspace
 from ..batches import Batches
 from ..features import Features
-from ..head import logits_of
+from ..head import LinearHead, head_inputs
 from ..loop import Selected
 from ..record import History, Recorder
 
@@ -42,7 +42,7 @@ class Work:
     recorder: Recorder
     progress: ProgressBar
     label: str = ""  # of the progress bar
-    shortcut: str | None = None  # of models/shortcuts.py, for the features of a trial
+    precision: str | None = None  # of a probe's features, as for an `Embedder`
     # What the stages leave behind.
     history: History = field(default_factory=History)
     selected: Selected = field(default_factory=lambda: Selected(0, 0, "the starting weights"))
@@ -55,7 +55,7 @@ class Work:
 
     @cached_property
     def features(self) -> Features:
-        return Features(self.workspace, self.shards, self.network, self.settings, self.progress, self.shortcut)
+        return Features(self.workspace, self.shards, self.network, self.settings, self.progress, self.precision)
 
     @cached_property
     def batches(self) -> Batches:
@@ -66,8 +66,11 @@ class Work:
         """A backbone that did not learn is not run again on the images whose features are stored."""
         if self.settings.tune:
             return predict(self.network, self.shards, rows, self.hardware, kept=kept)
-        logits = logits_of(self.network, self.features.pooled(self.features.of(rows)))
+        logits = self.logits_of(self.features.pooled(self.features.of(rows)))
         return Predictions.of(self.shards, rows, self.network.classes, logits)
+
+    def logits_of(self, pooled: Tensor) -> Tensor:
+        return LinearHead.of(self.network)(head_inputs(self.network, pooled))
 
     def validate(self, kept: Kept | None = None) -> tuple[float, float]:
         """The accuracy and the loss on the sources' validation images."""

@@ -1,4 +1,4 @@
-"""Fits the head as a logistic regression on the frozen backbone.
+"""Fits the head on the frozen backbone's features.
 
 That is all of a probe. Before tuning, it spares a pretrained backbone the gradients of a random head.
 """
@@ -17,12 +17,12 @@ from fdg_kernels.definitions import Floats, Ints
 from ...data.splits import relabel
 from ...errors import FdgError
 from ...methods.view import View
-from ...models.scoring import input_batches, row_batches
+from ...models.embed import input_batches, precision_on, row_batches
 from ...spec.settings import Settings
 from ...spec.stages import FitHeadSettings
 from ..balance import even_sample, row_weights
 from ..draws import generator
-from ..head import fit_head, logits_of, set_head
+from ..head import LinearHead, head_inputs, logistic_regression, ridge_classifier
 from ..loop import Selected
 from ..record import History
 from ..text_head import text_weight
@@ -54,12 +54,16 @@ class FitHead(Stage):
         else:
             return
         labels, weights = labels_and_weights(work, rows)
-        prior = None if settings.text_head == "none" else text_weight(work.network, settings, pooled)
+        network, inputs = work.network, head_inputs(work.network, pooled)
+        prior = None if settings.text_head == "none" else text_weight(network, settings, inputs, work.workspace)
         if prior is not None and settings.text_head == "alone":
-            set_head(work.network, prior, torch.zeros(len(prior)))
+            head = LinearHead(prior, torch.zeros(len(prior)))
         else:
-            fit_head(work.network, pooled, labels, weights, settings.head_penalty, prior)
-        work.history = History(1, 1, seconds=time.monotonic() - started, precisions=["float32"])
+            fit = ridge_classifier if settings.head == "ridge" else logistic_regression
+            head = fit(inputs, labels, weights, len(network.classes), settings.head_penalty, prior)
+        head.store_in(network)
+        precision = precision_on(work.hardware.device, work.precision)
+        work.history = History(1, 1, seconds=time.monotonic() - started, precisions=[precision])
         if settings.stages[-1] is self.settings:
             finish_probe(work, pooled, labels, epochs=1)
 
@@ -82,7 +86,7 @@ def stored_features(work: Work) -> tuple[list[Floats], Ints]:
 @torch.no_grad()
 def finish_probe(work: Work, pooled: Tensor, labels: Ints, epochs: int) -> None:
     """Writes the one line of metrics of a run whose backbone did not learn."""
-    train_loss = functional.cross_entropy(logits_of(work.network, pooled).cpu(), torch.from_numpy(labels))
+    train_loss = functional.cross_entropy(work.logits_of(pooled).cpu(), torch.from_numpy(labels))
     accuracy, loss = work.validate()
     line = {"step": work.history.step, "epoch": epochs, "lr": 0.0, "train_loss": train_loss.item()}
     work.history.metrics.append(line | {"val_loss": loss, "val_accuracy": accuracy})

@@ -1,0 +1,66 @@
+"""A site's class mix (its class priors): as the user states it, and as labels measure it. It is never guessed."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fdg_kernels.definitions import Ints
+
+from ..errors import FdgError
+from .labels import find_class
+
+Shares = NDArray[np.float64]  # one for each class, with a sum of 1
+
+# Before any label, two things are equally likely: the mix is as stated (or even), or it is nothing like that.
+# Each is a Dirichlet prior that is worth so many labels of each class. The suite of sites chose both.
+_PRIOR_LABELS = (100, 0.02)
+
+
+def parse_mix(mix: str | Mapping[str, float], classes: Sequence[str]) -> Shares:
+    """`even`, or `good=95,worn=5`. A class that is left out is absent."""
+    if mix == "even":
+        return np.full(len(classes), 1 / len(classes))
+    usage = f"--mix is even, sources, or the classes' rough shares, such as {classes[0]}=95,{classes[-1]}=5"
+    shares, named = np.zeros(len(classes)), set()
+    for name, text in mix.items() if isinstance(mix, Mapping) else _pairs(mix):
+        try:
+            share = float(str(text).strip().removesuffix("%"))
+        except ValueError:
+            share = math.nan
+        if not 0 <= share < 1e12:
+            raise FdgError(f"{usage}, and '{text}' is no share.")
+        if (output := find_class(name.strip(), classes)) in named:
+            raise FdgError(f"--mix names {classes[output]} twice.")
+        named.add(output)
+        shares[output] = share
+    if not shares.any():
+        raise FdgError(f"{usage}. Some class needs a share above 0.")
+    return np.asarray(shares / shares.sum())
+
+
+def _pairs(mix: str) -> list[tuple[str, str]]:
+    """A name may hold commas, so only the first one after each = ends a pair."""
+    name, *pieces = mix.strip().rstrip(",").split("=")
+    pairs = []
+    for piece in pieces:
+        share, _, next_name = piece.partition(",")
+        pairs.append((name, share))
+        name = next_name
+    return pairs + [(name, name)] * bool(name)
+
+
+def measured_mix(stated: Shares, labels: Ints) -> Shares:
+    """The mean of the posterior. A class that is stated to be absent stays so, unless a label shows it."""
+    from scipy.special import gammaln, softmax
+
+    counts = np.bincount(labels, minlength=len(stated))
+    is_present = (stated > 0) | (counts > 0)
+    priors = np.outer(_PRIOR_LABELS, is_present.sum() * np.where(stated > 0, stated, 1e-3)[is_present])
+    posteriors = priors + counts[is_present]
+    evidence = gammaln(priors.sum(axis=1)) - gammaln(posteriors.sum(axis=1))
+    evidence += (gammaln(posteriors) - gammaln(priors)).sum(axis=1)
+    shares = np.zeros(len(stated))
+    shares[is_present] = softmax(evidence) @ (posteriors / posteriors.sum(axis=1, keepdims=True))
+    return shares

@@ -1,0 +1,52 @@
+"""Scores candidates by their out-of-fold predictions, and tells a real gain from noise."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from fdg_kernels.definitions import Ints
+
+from ..evaluate.metrics import roc_auc
+from ..evaluate.out_of_fold import part_of
+from ..models.scoring import Predictions
+
+Score = Callable[[Predictions], float]
+
+SCORES: dict[str, Score] = {
+    "balanced": Predictions.balanced_accuracy,
+    "accuracy": lambda found: found.accuracy(domains_weigh_equally=True),
+    "auc": lambda found: roc_auc(found) or 0.0,
+}
+
+_RESAMPLES = 200
+_CONFIDENCE = 0.9  # that a candidate is ahead, for it to replace the default. The suite of sites chose it.
+
+
+def on_same_rows(first: Predictions, second: Predictions) -> tuple[Predictions, Predictions]:
+    _, in_first, in_second = np.intersect1d(first.rows, second.rows, return_indices=True)
+    return part_of(first, in_first), part_of(second, in_second)
+
+
+def is_clearly_better(challenger: Predictions, best: Predictions, groups: Ints, score: Score) -> bool:
+    """A paired bootstrap that draws the domains, and then the subjects within each. `groups` is by the shards' rows."""
+    challenger, best = on_same_rows(challenger, best)
+    rng, wins = np.random.default_rng(0), 0
+    domains = [np.flatnonzero(best.domains == domain) for domain in np.unique(best.domains)]
+    subjects = [np.unique(groups[best.rows[members]], return_inverse=True)[1] for members in domains]
+    for _ in range(_RESAMPLES):
+        drawn = []
+        for domain in rng.integers(len(domains), size=len(domains)):
+            count = subjects[domain].max() + 1
+            times = np.bincount(rng.integers(count, size=count), minlength=count)
+            drawn.append(np.repeat(domains[domain], times[subjects[domain]]))
+        indices = np.concatenate(drawn)
+        wins += score(part_of(challenger, indices)) > score(part_of(best, indices))
+    return wins >= _CONFIDENCE * _RESAMPLES
+
+
+def with_fewer_errors(found: Predictions) -> Predictions:
+    """As a far better model would predict: every other mistake is mended."""
+    mended, log_probabilities = np.flatnonzero(~found.correct)[::2], found.log_probabilities.copy()
+    log_probabilities[mended, found.truths[mended]] = 1 + log_probabilities[mended].max(axis=1)
+    return replace(found, log_probabilities=log_probabilities)
