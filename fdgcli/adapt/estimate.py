@@ -10,8 +10,8 @@ from torch import Tensor
 from fdg_kernels.definitions import Ints
 
 from ..errors import counted
-from ..evaluate.calibration import Calibration, Expectation, calibrate
-from ..evaluate.expectation import COVERAGE, expectation_of
+from ..evaluate.calibration import CONFIDENCE, Calibration, Expectation, calibrate
+from ..evaluate.expectation import expectation_of
 from ..evaluate.out_of_fold import OutOfFold
 from ..evaluate.trained import Trained
 from ..models.scoring import Predictions
@@ -42,10 +42,10 @@ def from_labels(found: Predictions, classes: tuple[str, ...], paths: Sequence[st
     from scipy.stats import binomtest
 
     test = binomtest(int(found.correct.sum()), len(found.rows))
-    low, high = (100 * float(end) for end in test.proportion_ci(COVERAGE))
+    low, high = (100 * float(end) for end in test.proportion_ci(CONFIDENCE))
     basis = (
         f"It comes from {counted(test.n, 'labelled image')}, each scored by a model that had not learnt its label. "
-        f"The range is a {COVERAGE:.0%} interval, and holds if they were drawn at random, as --ask does."
+        "The range holds nine times in ten if they were drawn at random, as --ask does."
     )
     expected = Expectation(accuracy=100 * test.statistic, low=low, high=high, where="at this site", basis=basis)
     table = OutOfFold(found, classes, ("site",), tuple(paths), found.rows)

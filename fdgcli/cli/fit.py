@@ -30,6 +30,7 @@ _WIDEST_NAME = 49  # so that the table fits 100 columns
 )
 @click.option("--review", type=OUTPUT_FILE, metavar="FILE.csv", help="List the images that are worth a second look.")
 @click.option("--report", type=OUTPUT_FILE, metavar="FILE.html", help="Write one page on the model and what to expect.")
+@click.option("--predictions", type=OUTPUT_FILE, metavar="FILE.csv", help="Write the out-of-fold predictions.")
 @click.option("--max-parameters", metavar="N", help="Try no larger model, such as 25M.")
 @click.option("--max-latency", metavar="TIME", help="Try no model that takes longer for one image here, such as 50ms.")
 @click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="A setting for every candidate.")

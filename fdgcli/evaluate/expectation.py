@@ -15,8 +15,7 @@ from .calibration import Expectation
 from .novelty import FAR, group_means
 from .out_of_fold import OutOfFold
 
-COVERAGE = 0.9
-
+_COVERAGE = 0.9
 # A few sites can agree by chance, so their variance is pooled with that of one more, which lies this many radians
 # off. That is 12 points at an accuracy of 50%, and about 6 at 95%. The suite of sites chose it.
 _PRIOR_DEVIATION = 0.125
@@ -81,6 +80,6 @@ def range_for_new_site(hits: Sequence[float], counts: Sequence[int]) -> tuple[fl
 
     angles, sites = np.arcsin(np.sqrt(np.divide(hits, counts))), len(counts)
     variance = angles.var() + _PRIOR_DEVIATION**2 / sites
-    reach = stats.t.ppf((1 + COVERAGE) / 2, sites) * math.sqrt(variance * (1 + 1 / sites))
+    reach = stats.t.ppf((1 + _COVERAGE) / 2, sites) * math.sqrt(variance * (1 + 1 / sites))
     low, high = 100 * np.sin(np.clip([angles.mean() - reach, angles.mean() + reach], 0, math.pi / 2)) ** 2
     return float(low), float(high)

@@ -42,6 +42,7 @@ def fit_model(
     rank_by: str = "balanced",
     review: PathLike | None = None,
     report: PathLike | None = None,
+    predictions: PathLike | None = None,
     max_parameters: str | float | None = None,
     max_latency: str | float | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -65,6 +66,7 @@ def fit_model(
         rank_by: "balanced" accuracy, plain "accuracy", or ROC "auc".
         review: A new CSV file for every image, with those that are worth a second look first.
         report: An HTML file for one page on the data, the model and what to expect.
+        predictions: A CSV file for the out-of-fold predictions.
         max_parameters: No larger model is tried, such as "25M".
         max_latency: No model is tried that takes longer for one image here, such as "50ms". A number is in seconds.
         settings: For every candidate.
@@ -87,8 +89,9 @@ def fit_model(
         raise unknown("ranking", rank_by, RANKINGS)
     if review and (Path(review).suffix.lower() != ".csv" or Path(review).exists()):
         raise FdgError(f"--review names a new .csv file, so that no corrections are lost, and {review} is not one.")
-    if report and Path(report).suffix.lower() not in (".html", ".htm"):
-        raise FdgError(f"--report names an HTML file, and {report} is not one.")
+    for flag, output, suffix in (("--report", report, ".html"), ("--predictions", predictions, ".csv")):
+        if output and Path(output).suffix.lower() != suffix:
+            raise FdgError(f"{flag} names a {suffix} file, and {output} is not one.")
     file, choices = Path(candidates) if candidates else None, flatten(settings or {})
     read_candidates(file, "", choices, place.config, registry)  # A mistake there should not wait for the data.
 
@@ -121,7 +124,7 @@ def fit_model(
     from ..train.run import Trainer
     from . import review as reviewing
     from .finish import finish
-    from .outcome import describe_candidate, describe_estimate
+    from .outcome import describe_candidate, describe_estimate, write_predictions
     from .ranking import SCORES
     from .search import Entry, Limits, Search
     from .trials import Trials
@@ -183,6 +186,8 @@ def fit_model(
         "target_balanced_accuracy": result.target_balanced_accuracy,
         "budget": seconds,
     }
+    if predictions:
+        write_predictions(Path(predictions), model.run)
     if report:
         from ..report.model_card import write_model_card  # Matplotlib takes a second to import.
 

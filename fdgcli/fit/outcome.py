@@ -1,7 +1,8 @@
-"""The parts of what `fit` returns, as plain values."""
+"""What `fit` gives back: the parts of its result as plain values, and its out-of-fold predictions as a table."""
 
 import logging
 import math
+from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
@@ -10,7 +11,9 @@ import numpy as np
 from ..errors import first_few
 from ..evaluate.calibration import DEFAULT_ACCURACY
 from ..evaluate.trained import Trained
+from ..files import write_text
 from ..models.terms import terms_of
+from ..report.text import to_csv
 from .ranking import SCORES
 from .search import Entry
 
@@ -72,3 +75,18 @@ def describe_estimate(run: Trained) -> dict[str, Any]:
         "one_domain": len(run.result.sources) == 1,
         "temperature": calibration.temperature,
     }
+
+
+def write_predictions(file: Path, run: Trained) -> None:
+    """The out-of-fold table, with calibrated probabilities."""
+    table = run.out_of_fold
+    assert table
+    found, names = table.predictions.at_temperature(run.temperature), table.classes
+    header = ("path", "domain", "label", "predicted", *(f"probability_{name}" for name in names))
+    columns = (table.paths, found.domains, found.truths, found.guesses, np.exp(found.log_probabilities))
+    rows = (
+        (path, table.domain_names[domain], names[truth], names[guess], *(f"{share:.6f}" for share in probabilities))
+        for path, domain, truth, guess, probabilities in zip(*columns, strict=True)
+    )
+    file.parent.mkdir(parents=True, exist_ok=True)
+    write_text(file, to_csv([header, *rows]))

@@ -362,6 +362,16 @@ def test_repeating_it_mends_a_damaged_calibration(fit, fdg, shapes, name):
     assert fdg(*predict)["predictions"]
 
 
+def test_the_out_of_fold_predictions_are_a_table(fit):
+    outcome = fit(flags=("--predictions", "out/found.csv"))
+    rows = list(csv.DictReader(Path("out/found.csv").read_text().splitlines()))
+    assert [row["path"].split("/")[:2] for row in rows] == [[row["domain"], row["label"]] for row in rows]
+    assert 100 * np.mean([row["label"] == row["predicted"] for row in rows]) == pytest.approx(
+        outcome["expected_accuracy"]
+    )
+    assert all(float(row[f"probability_{row['predicted']}"]) >= 1 / 3 for row in rows)
+
+
 def test_the_report_is_written(fit):
     fit(flags=("--report", "model.html"))
     assert "Always guessing the commonest class would get 33%" in Path("model.html").read_text()
@@ -382,7 +392,7 @@ def test_the_default_is_siglip_and_all_that_may_replace_it_allow_commercial_use(
         ({"budget": float("nan")}, "--budget is a time"),
         ({"max_parameters": "5 parsecs"}, "like 25M"),
         ({"rank_by": "f1"}, "Unknown ranking"),
-        ({"report": "notes.txt"}, "HTML"),
+        ({"report": "notes.txt"}, ".html file"),
         ({"settings": {"lrr": 1}}, "candidate 1: Unknown setting 'lrr'"),
     ],
 )
