@@ -241,7 +241,7 @@ def _probe(options: Options, backbone: str) -> Trained:
     workspace = options.scratch / "transformers"
     Hardware.choose("cpu").tune()
     augment_dataset(_images(options), levels=0, backend="cpu", decoder="cpu", workspace=workspace)
-    choices = {"backbone": backbone, "recipe": "probe", "method": "erm", "target": "sketch", "image_size": 224}
+    choices = {"backbone": backbone, "recipe": "ridge", "method": "erm", "target": "sketch", "image_size": 224}
     (run,) = train_runs(device="cpu", workspace=workspace, pretrained=bool(options.pacs), **choices)
     return Trained.load(run.path, _CPU)
 

@@ -119,7 +119,7 @@ class Predictor:
         reader = ImageReader(result.stored_size, result.bits, result.padded)
         size = max(BATCH_SIZE, self._embedder.batch_size)
         decoded = map_ahead(lambda image: _decode(reader, image), images, ahead=size, threads=available_cores())
-        while batch := list(itertools.islice(decoded, self._embedder.batch_size)):
+        while batch := list(itertools.islice(decoded, size)):
             yield self._answer(batch, exact)
 
     def _answer(self, batch: list[tuple[str | None, Images | UnreadableImage]], exact: bool) -> Answered:

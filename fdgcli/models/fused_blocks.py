@@ -48,7 +48,8 @@ def is_plain_transformer(network: Network) -> bool:
     backbone = network.backbone
     if type(backbone) is not VisionTransformer:
         return False
-    has_hooks = any(module._forward_hooks or module._forward_pre_hooks for module in backbone.modules())
+    body = (module for module in backbone.modules() if module is not backbone.head)  # The head is called as it is.
+    has_hooks = any(module._forward_hooks or module._forward_pre_hooks for module in body)
     return not has_hooks and all(
         (type(block), type(block.attn), type(block.mlp)) == (Block, Attention, Mlp)
         and {type(block.attn.qkv), type(block.attn.proj), type(block.mlp.fc1), type(block.mlp.fc2)} == {nn.Linear}

@@ -1,4 +1,4 @@
-"""Runs a network over images, the one way that validation, `eval` and `predict` all use."""
+"""Scores a network on labelled images, the one way that validation and `eval` both use."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import astuple, dataclass, replace
@@ -14,20 +14,8 @@ from fdg_kernels.definitions import Floats, Images, Ints
 from ..data.splits import relabel
 from ..runtime.hardware import Hardware
 from .close_calls import embed_with_exact_decisions
-from .embed import BATCH_SIZE, Embedder, infer, input_batches, row_batches, to_inputs
+from .embed import Embedder, input_batches, row_batches
 from .network import Network
-
-__all__ = [
-    "BATCH_SIZE",
-    "Kept",
-    "LabelledImages",
-    "Predictions",
-    "infer",
-    "input_batches",
-    "predict",
-    "row_batches",
-    "to_inputs",
-]
 
 Kept = dict[bytes, Tensor]  # batches of stored images, by their rows
 

@@ -13,7 +13,7 @@ from fdgcli.evaluate.calibration import Calibration, Cut
 from fdgcli.evaluate.classify import predict_images
 from fdgcli.evaluate.export import export_run
 from fdgcli.evaluate.novelty import ClassStatistics
-from fdgcli.models.scoring import to_inputs
+from fdgcli.models.embed import to_inputs
 from fdgcli.spec.runs import RunFolder
 
 WIDTH = 48

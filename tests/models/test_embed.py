@@ -8,6 +8,7 @@ from torchvision.transforms.v2 import functional
 from fdgcli import FdgError
 from fdgcli.models.close_calls import embed_with_exact_decisions
 from fdgcli.models.embed import Embedder, seconds_per_image, to_inputs
+from fdgcli.models.fused_blocks import is_plain_transformer
 from fdgcli.runtime.hardware import best_precision
 
 from ..support import network_for, photos, settings_for
@@ -59,6 +60,13 @@ def test_the_network_is_left_as_it_was_and_its_new_head_is_followed():
     torch.testing.assert_close(network.state_dict(), before, rtol=0, atol=0)
     network.backbone.head.weight.data.zero_()
     torch.testing.assert_close(embedder.of_inputs(inputs).logits[0], network.backbone.head.bias)
+
+
+def test_the_head_that_fit_makes_keeps_the_fast_path_and_its_unit_length():
+    network, inputs = network_for("test_vit", "erm", 32, recipe="ridge").eval(), torch.randn(2, 3, 32, 32)
+    assert network.has_unit_features
+    assert is_plain_transformer(network)
+    torch.testing.assert_close(Embedder(network).of_inputs(inputs).logits, network(inputs))
 
 
 def test_rows_give_what_their_images_do():
