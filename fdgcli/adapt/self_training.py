@@ -17,10 +17,11 @@ from fdg_kernels.definitions import Ints
 from ..train.head import LinearHead, Ridge
 from .mix import Shares, measured_mix
 
-# Scores are in units where 1 is an image's class and 0 any other. The suite of sites chose these five.
+# Scores are in units where 1 is an image's class and 0 any other. The suite of sites chose these.
 _TRUST = 0.75  # in the run's own head: classes lie less far apart at a new site than they seem to
 _PENALTY = 4.0
 _LABEL_WEIGHT = 8.0  # where an unlabelled image has 1
+_MOST_UNLABELLED_WEIGHT = 200  # in all, or a large site's own guesses would drown the run's head and the labels
 _TEMPERATURE = 0.13
 _ROUNDS = 10
 
@@ -60,7 +61,9 @@ def self_train(logits: Tensor, inputs: Tensor, stated: Shares, rows: Ints = _NON
     if len(rows):  # The labels speak first, so that self-training does not entrench what they contradict.
         alone = Ridge(centred[rows], torch.full([len(rows)], _LABEL_WEIGHT), _PENALTY)
         weight = alone.weight_for(is_present * (truths - start[rows]))
-    ridge = Ridge(centred, torch.ones(len(inputs)).index_fill(0, torch.from_numpy(rows), _LABEL_WEIGHT), _PENALTY)
+    weights = torch.full([len(inputs)], min(1.0, _MOST_UNLABELLED_WEIGHT / len(inputs)))
+    weights[rows] = _LABEL_WEIGHT
+    ridge = Ridge(centred, weights, _PENALTY)
     for _ in range(_ROUNDS):
         targets = ((start + centred @ weight.T) / _TEMPERATURE).softmax(dim=1)
         targets[rows] = truths.float()
