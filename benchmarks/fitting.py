@@ -1,72 +1,74 @@
-"""`fit` from an empty workspace, beside release 0.1.0. It downloads the real weights, and takes 0.1.0 from git."""
+"""`fit` and `adapt` as whole commands, from an empty workspace and again. It downloads SigLIP's weights."""
 
-import io
-import json
-import os
 import shutil
 import subprocess
 import sys
-import tarfile
 import time
 from pathlib import Path
 
-from fdgcli.fit.candidates import read_candidates
-from fdgcli.methods.registry import Registry
-from fdgcli.models.backbones import initial_backbone
-from fdgcli.spec.workspace import UserConfig, Workspace
+from fdgcli.spec.hub import hub_file
 
-from .harness import Options, Outcome, job_speedup
+from .harness import Options, Outcome, has_bfloat16, job_speedup
 
-_ROOT = Path(__file__).parent.parent
-_RELEASE = "b8da7d2"
 _IMAGES_OF_A_CLASS = 20  # in each domain
+_REPOSITORY = "timm/ViT-B-16-SigLIP"
+_SCRIPT = """
+import sys, timm, torch
+from sklearn.linear_model import RidgeClassifier
+from torchvision.datasets import ImageFolder
+
+model = timm.create_model("vit_base_patch16_siglip_224", True, num_classes=0, pretrained_cfg_overlay={"file": sys.argv[2]})
+images = ImageFolder(sys.argv[1], timm.data.create_transform(**timm.data.resolve_model_data_config(model.eval())))
+with torch.inference_mode():
+    features = torch.cat([model(batch) for batch, _ in torch.utils.data.DataLoader(images, 32)])
+RidgeClassifier(0.1).fit(torch.nn.functional.normalize(features), [path.split("/")[-2] for path, _ in images.samples])
+"""
 
 
 def fit_sample(options: Options) -> list[Outcome]:
-    """Both sides have their own candidates and the default budget, with sketch hidden."""
-    sample, release = _sample(options, _IMAGES_OF_A_CLASS), options.scratch / "release"
-    archive = subprocess.run(["git", "archive", _RELEASE], cwd=_ROOT, check=True, capture_output=True).stdout
-    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(release, filter="data")
-    _download_weights(Workspace(options.scratch))
-    (smallest := options.scratch / "smallest.toml").write_text(
-        'candidates = [{ backbone = "resnet18", image_size = 112, recipe = "probe", method = "erm" }]'
+    """Three domains of PACS are the sources. The default needs no rival there, so `fit` ends with its first model."""
+    count, weights = (
+        2 if options.rehearses else _IMAGES_OF_A_CLASS,
+        hub_file(_REPOSITORY, "open_clip_model.safetensors"),
     )
-    found = []
-    for code in (_ROOT, release):
-        _fit(code, options, _sample(options, 2), "--candidates", smallest)  # Compiles the kernels.
-        found.append(_fit(code, options, sample, *(("--candidates", smallest) if options.rehearses else ())))
-    (our_seconds, ours), (their_seconds, theirs) = found
-    scores = (f"{ours:.1f}%", f"0.1.0: {theirs:.1f}%")
+    sources, site, workspace = (options.scratch / name for name in ("fit-sources", "fit-site", "fit-workspace"))
+    *domains, last = sorted(folder.name for folder in options.pacs.glob("*/"))
+
+    def fdg(*words: object) -> float:
+        return _seconds("-m", "fdgcli", *words, "--device", "cpu", "--workspace", workspace)
+
+    _copy(options.pacs, sources, domains, 2)
+    fdg("fit", sources, "--budget", "1s")  # It compiles the kernels.
+    _copy(options.pacs, sources, domains, count)
+    shutil.rmtree(workspace)
+    first, script = fdg("fit", sources), _seconds("-c", _SCRIPT, sources, weights)
+    _copy(options.pacs, sources, domains, count + count // 10)
+    again = fdg("fit", sources)
+
+    files = _copy(options.pacs, site, [last], 3 * count)
+    adapting = []
+    for labelled in (files[::20], files[::10]):
+        (table := options.scratch / "labels.csv").write_text(
+            "path,label\n" + "".join(f"{file},{file.parent.name}\n" for file in labelled)
+        )
+        adapting.append(fdg("adapt", "last", site, "--labels", table))
     return [
-        job_speedup("fit on 560 images of PACS", our_seconds, "0.1.0", their_seconds, 2),
-        Outcome("Its accuracy on sketch", *scores, ours / theirs, 1),
+        job_speedup("From 420 files to a model", first, "A timm script", script, 2 if has_bfloat16() else 1),
+        job_speedup("fit again, with a tenth more images", again, "The first call", first, 5),
+        job_speedup("adapt --labels again, on 420 files", adapting[1], "The first call", adapting[0], 5),
     ]
 
 
-def _fit(code: Path, options: Options, images: Path, *flags: object) -> tuple[float, float]:
-    """The seconds of the whole command, and the accuracy on the hidden domain."""
-    shutil.rmtree(workspace := options.scratch / "fit-workspace", ignore_errors=True)
-    words = ["fit", images, "--target", "sketch", "--device", "cpu", "--workspace", workspace, "--json", *flags]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, (code, code / "kernels")))}
+def _seconds(*arguments: object) -> float:
     start = time.perf_counter()
-    printed = subprocess.run(
-        [sys.executable, "-m", "fdgcli", *map(str, words)], cwd=code, env=environment, check=True, capture_output=True
-    )
-    return time.perf_counter() - start, json.loads(printed.stdout)["target_accuracy"]
+    subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True)
+    return time.perf_counter() - start
 
 
-def _sample(options: Options, count: int) -> Path:
-    root = options.scratch / f"sample{count}"
-    for folder in options.pacs.glob("*/*/") if not root.exists() else ():
-        files, copy = sorted(folder.iterdir()), root / folder.relative_to(options.pacs)
-        copy.mkdir(parents=True)
-        for number in range(count):
-            shutil.copy(files[number * len(files) // count], copy)
-    return root
-
-
-def _download_weights(workspace: Workspace) -> None:
-    candidates = read_candidates(None, "", {}, UserConfig(), Registry())
-    for settings in {candidate.settings.backbone: candidate.settings for candidate in candidates}.values():
-        initial_backbone(settings, 1, None, workspace)
+def _copy(pacs: Path, root: Path, domains: list[str], count: int) -> list[Path]:
+    """The first images of each class."""
+    copies = []
+    for folder in (folder for domain in domains for folder in sorted(pacs.glob(f"{domain}/*/"))):
+        (copy := root / folder.relative_to(pacs)).mkdir(parents=True, exist_ok=True)
+        copies += [Path(shutil.copy2(file, copy)) for file in sorted(folder.iterdir())[:count]]
+    return copies

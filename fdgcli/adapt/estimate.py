@@ -58,17 +58,19 @@ def from_sources(run: Trained) -> Estimate:
         return UNTESTED
     expected = expectation_of(table, run.calibration.expectation.doubt)
     basis = f"{expected.basis} Each was adapted to in the same way. No label from this site was used."
-    held_out = f"{run.calibration.held_out}, and adapted to"
+    held_out = f"{run.calibration.held_out} and adapted to"
     expected = expected.model_copy(update={"basis": basis})
     return calibrate(table.predictions, held_out, expectation=expected, evidence="worst domain"), table
 
 
 def rehearsed(run: Trained) -> OutOfFold | None:
     """The run's out-of-fold table, after adapting to each source with its own mix."""
-    if not (table := run.out_of_fold) or table.features is None:
+    if not (table := run.out_of_fold):
         return None
-    found, inputs = table.predictions, head_inputs(run.network, torch.from_numpy(table.features))
-    logits, count = torch.tensor(found.log_probabilities), len(table.classes)
+    found, count = table.predictions, len(table.classes)
+    logits = torch.tensor(found.log_probabilities)
+    # Without features, the logits stand in for them, which understates the gain.
+    inputs = logits.clone() if table.features is None else head_inputs(run.network, torch.from_numpy(table.features))
     for here in (np.flatnonzero(found.domains == domain) for domain in np.unique(found.domains)):
         mix = np.bincount(found.truths[here], minlength=count) / len(here)
         logits[here] = self_train(logits[here], inputs[here], mix).logits(logits[here], inputs[here])

@@ -26,7 +26,7 @@ class OutOfFold:
     domain_names: tuple[str, ...]
     paths: tuple[str, ...]
     groups: Ints  # equal for the images of one subject, such as a patient
-    features: Floats | None = None  # pooled by the run's own network, for `adapt` to rehearse on
+    features: Floats | None = None  # of a frozen backbone, for `adapt` to rehearse on
 
     @classmethod
     def of(cls, shards: Shards, found: Predictions, classes: tuple[str, ...], features: Floats | None = None) -> Self:

@@ -38,7 +38,9 @@ def finish(search: Search, entry: Entry) -> Model:
     store = Features(trainer.workspace, shards, run.network, settings, progress, trainer.precision)
     features, labels, domains = store.pooled(store.of(rows)).cpu(), shards.labels[rows], shards.domains[rows]
 
-    table = OutOfFold.of(shards, found, run.result.classes, features.numpy()[np.searchsorted(rows, found.rows)])
+    # Features that have learnt from these very images would flatter a rehearsal of `adapt`.
+    unbiased = features.numpy()[np.searchsorted(rows, found.rows)] if settings.is_linear_probe else None
+    table = OutOfFold.of(shards, found, run.result.classes, unbiased)
     expectation = expectation_of(table, why_sources_cannot_tell(features, labels, domains))
     held_out = "source domains, each left out in turn" if len(search.sources.sources) > 1 else "folds of its one source"
     calibration = calibrate(table.predictions, held_out, expectation=expectation, evidence="worst domain")

@@ -13,7 +13,6 @@ from fdg_kernels.definitions import IMAGENET_MEAN, IMAGENET_STD
 
 from ..errors import FdgError
 from ..spec.settings import Settings
-from ..spec.stages import FitHeadSettings
 from .backbones import Layout, stage_modules
 
 
@@ -96,7 +95,7 @@ class Network(nn.Module):
         self.stage_methods = nn.ModuleList()
         self.tail: nn.Module | None = None  # from tokens (B, N, channels) to the same shape
         self._probe()
-        self.has_unit_features = settings.head == "ridge" and FitHeadSettings in settings.stages
+        self.has_unit_features = settings.has_unit_features
         last = backbone.get_classifier() if self.has_unit_features else ()
         for layer in last if isinstance(last, tuple) else [last]:
             layer.register_forward_pre_hook(_at_unit_length)

@@ -110,6 +110,11 @@ class Settings(Recipe):
         return not self.tune and self.has_only_views
 
     @property
+    def has_unit_features(self) -> bool:
+        """Whether the last layer reads its features at a length of 1."""
+        return self.head == "ridge" and FitHeadSettings in self.stages
+
+    @property
     def plugins(self) -> dict[str, MethodRecord]:
         return {name: record for name, record in self.methods.items() if record.hash}
 

@@ -22,8 +22,6 @@ def before_training(shards: Shards, split: Split, settings: Settings, methods: S
         yield from method.notes(shards.manifest.size)
     if shards.manifest.skipped:
         yield f"{len(shards.manifest.skipped)} unreadable files were left out of the data."
-    if settings.train_on_validation:
-        yield "The recorded validation accuracy is on images that the run trained on."
 
 
 def after_training(validation: Predictions, classes: Sequence[str], settings: Settings) -> Iterator[str]:

@@ -108,6 +108,9 @@ class Trainer:
         history, selected = work.history, work.selected
         on_validation = work.last_validation or work.predict(split.validation)
         noted += filter(None, [*work.notes, history.precision_note])
+        noted += [
+            "The recorded validation accuracy is on images that the run trained on."
+        ] * settings.train_on_validation
         noted += _warned(notes.after_training(on_validation, split.classes, settings))
         on_target = work.predict(split.target) if len(split.target) else None
         if not hardware.leads:

@@ -29,9 +29,12 @@ def take_over(network: Network, earlier: RunFolder, seen_targets: Sequence[str],
     head = [parameter for layer in classifiers(network) for parameter in layer.parameters()]
     if any(state[names[parameter]].shape[1:] != parameter.shape[1:] for parameter in head):
         head, unused = [], [*unused, "head"]  # It reads a flattened map, of another input size.
+    classes = result.classes
+    if head and earlier.spec().settings.has_unit_features != network.has_unit_features:
+        classes, unused = (), [*unused, "head"]  # It read features of another length.
     for parameter in head:
         for row, name in enumerate(network.classes):
-            parameter[row] = state[names[parameter]][result.classes.index(name)] if name in result.classes else 0
+            parameter[row] = state[names[parameter]][classes.index(name)] if name in classes else 0
     return list(_notes(unused, seen_targets, knew_validation))
 
 
