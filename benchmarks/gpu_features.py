@@ -7,9 +7,13 @@ import timm
 import torch
 
 from fdgcli import train_runs
+from fdgcli.data.shards import Shards
 from fdgcli.evaluate.classify import predict_images
+from fdgcli.evaluate.trained import Trained
 from fdgcli.runtime.hardware import Hardware
+from fdgcli.runtime.progress import no_progress
 from fdgcli.spec.workspace import Workspace
+from fdgcli.train.features import Features
 
 from .data import crops, pacs_share, prepare
 from .harness import Options, Outcome, race, speedup
@@ -18,10 +22,10 @@ _BATCH = 64
 
 
 def gpu_features(options: Options) -> list[Outcome]:
-    """A whole probe beside the bare forward passes, and then its answers beside those of the CPU."""
+    """A whole probe, and the features of `fit`, beside the bare forward passes. Then the answers beside the CPU's."""
     backbone, size, count = ("test_vit", 160, 100) if options.rehearses else ("vit_small_patch14_dinov2", 224, 2048)
     workspace, source = Workspace(options.scratch / "features"), pacs_share(options, count)
-    prepare(workspace, source, levels=0, size=size)
+    shards = Shards(prepare(workspace, source, levels=0, size=size))
     hardware = Hardware.choose(options.gpu, "bfloat16")
     model = timm.create_model(backbone, num_classes=0, img_size=size).to(hardware.device).eval()
     batch = torch.from_numpy(crops(4 if options.rehearses else _BATCH, size))
@@ -35,6 +39,10 @@ def gpu_features(options: Options) -> list[Outcome]:
     probe = {"backbone": backbone, "image_size": size, "recipe": "probe", "method": "erm", "pretrained": False}
     (run,) = train_runs(target="sketch", device=options.gpu, workspace=workspace.root, **probe)
     ours = (time.perf_counter() - start) / count
+    trained = Trained.load(run.path, hardware.device)
+    features = Features(workspace, shards, trained.network, trained.spec.settings, no_progress, "auto")
+    features.of(np.arange(1))  # Recognises the weights, and checks the precision.
+    fast = race({"fdg": lambda: features.of(np.arange(len(shards)))}, rounds=1, warm_ups=0)["fdg"] / len(shards)
 
     files, probabilities = sorted(source.glob("sketch/*/*"))[:8], []
     for device in (options.gpu, "cpu"):
@@ -44,5 +52,6 @@ def gpu_features(options: Options) -> list[Outcome]:
     gap = float(np.abs(probabilities[0] - probabilities[1]).max())
     return [
         speedup(f"A probe of {backbone} on {hardware.describe()}", ours, "timm's forward in bfloat16", bare, None),
+        speedup("Its features at the default precision", fast, "timm's forward in bfloat16", bare, None),
         Outcome("Its probabilities, off the CPU's", f"{gap:.1e}", "0.01", gap / 0.01, 1, at_most=True),
     ]

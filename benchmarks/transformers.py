@@ -35,7 +35,7 @@ _CPU = torch.device("cpu")
 
 
 def siglip_bfloat16(options: Options) -> list[Outcome]:
-    return _in_bfloat16(options, SIGLIP, count=24)
+    return _in_bfloat16(options, SIGLIP, count=16)
 
 
 def dinov2_bfloat16(options: Options) -> list[Outcome]:
@@ -43,7 +43,7 @@ def dinov2_bfloat16(options: Options) -> list[Outcome]:
 
 
 def siglip_float32(options: Options) -> list[Outcome]:
-    return _in_float32(options, SIGLIP, count=24)
+    return _in_float32(options, SIGLIP, count=16)
 
 
 def dinov2_float32(options: Options) -> list[Outcome]:

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     type=click.Choice(["float32", "int8"]),
     default="float32",
     show_default=True,
-    help="int8 is a quarter of the size, and is used only if it keeps the run's accuracy.",
+    help="int8 is a third of the size, and is used only if it keeps the run's accuracy.",
 )
 @plugin_option
 def command(terminal: "Terminal", **options: Any) -> Mapping[str, Any]:
