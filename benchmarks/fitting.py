@@ -17,7 +17,8 @@ import sys, timm, torch
 from sklearn.linear_model import RidgeClassifier
 from torchvision.datasets import ImageFolder
 
-model = timm.create_model("vit_base_patch16_siglip_224", True, num_classes=0, pretrained_cfg_overlay={"file": sys.argv[2]})
+weights = {"file": sys.argv[2]}
+model = timm.create_model("vit_base_patch16_siglip_224", True, num_classes=0, pretrained_cfg_overlay=weights)
 images = ImageFolder(sys.argv[1], timm.data.create_transform(**timm.data.resolve_model_data_config(model.eval())))
 with torch.inference_mode():
     features = torch.cat([model(batch) for batch, _ in torch.utils.data.DataLoader(images, 32)])

@@ -18,14 +18,14 @@ def install(folder):
 
 def sbatch(state, script):
     text = Path(script).read_text()
-    (state / "script").write_text(text)
+    (copy := state / "script").write_text(text)  # Slurm runs a copy too, and submitit moves the file at once.
     for task in range(int(re.search(r"--array=0-(\d+)", text)[1]) + 1):
         slurm = {"JOB_ID": 100 + task, "ARRAY_JOB_ID": 7, "ARRAY_TASK_ID": task, "NTASKS": 1, "PROCID": 0, "LOCALID": 0}
         slurm |= {"JOB_NUM_NODES": 1, "NODEID": 0, "JOB_NODELIST": "localhost"}
         marker = state / f"7_{task}.queued"
         marker.touch()
         subprocess.Popen(
-            ["sh", "-c", 'bash "$0"; rm "$1"', script, marker],
+            ["sh", "-c", 'bash "$0"; rm "$1"', copy, marker],
             env=os.environ | {f"SLURM_{key}": str(value) for key, value in slurm.items()},
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
