@@ -60,7 +60,7 @@ def bounds(site: HiddenSite, rng: np.random.Generator) -> Figures:
     """A bound is judged where fdg states one. The positive class is the commonest, since a bound takes many."""
     truths, even = site.truths, np.full(site.class_count, 1 / site.class_count)
     asked, others = np.split(rng.permutation(len(truths)), [_LABELS])
-    found = cross_validate(site.logits, site.inputs, even, asked, truths[asked], np.arange(_LABELS))
+    found = cross_validate(site.logits, site.inputs, even, asked, truths[asked], asked, np.arange(_LABELS))
     calibration, _ = from_labels(found, site.run.result.classes, [""] * _LABELS)
     logits = self_train(site.logits, site.inputs, even, asked, truths[asked]).logits(site.logits, site.inputs)[others]
     probabilities, truths = (logits / calibration.temperature).softmax(dim=1).numpy(), truths[others]

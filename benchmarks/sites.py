@@ -68,6 +68,11 @@ def measure(site: HiddenSite, draws: int) -> Figures:
     for _ in range(draws):
         yield "adapt --mix", balanced(truths, adapted(site, everything, rough_mix(everything)))
         for kind, given in uneven_sites(truths, rng):
+            if kind == "95 to 5" and len(given) > 20:
+                asked, others = np.split(rng.permutation(len(given)), [10])
+                guesses = adapted(site, given, even, asked), site.logits[given].argmax(1).numpy()
+                taught, untaught = (100 * np.mean((each == truths[given])[others]) for each in guesses)
+                yield "Change of accuracy at 95 to 5: adapt, 10 labels", taught - untaught
             before = np.mean(site.logits[given].argmax(1).numpy() == truths[given])
             for name, guesses in (
                 ("adapt --mix", adapted(site, given, rough_mix(given))),
@@ -79,7 +84,7 @@ def measure(site: HiddenSite, draws: int) -> Figures:
             guesses = adapted(site, everything, even, asked)[others]
             yield f"adapt, {count} labels", balanced(truths[others], guesses)
             yield f"The script, {count} labels", balanced(truths[others], script(site, everything, asked)[others])
-        found = cross_validate(site.logits, site.inputs, even, asked, truths[asked], np.arange(len(asked)))
+        found = cross_validate(site.logits, site.inputs, even, asked, truths[asked], asked, np.arange(len(asked)))
         expected = from_labels(found, site.run.result.classes, [""] * len(asked))[0].expectation
         yield (
             "The interval from 40 labels holds, %",

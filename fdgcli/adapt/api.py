@@ -14,6 +14,7 @@ from ..runtime.progress import ProgressBar, no_progress
 from ..spec.run_names import find_run, note_last
 from ..spec.runs import RunFolder
 from ..spec.workspace import Workspace
+from ..train.lineage import labelled_at_site
 from .ask import MOST_ASKED, require_new, write_questions
 from .labels import read_labels
 from .run import adapt_run
@@ -76,7 +77,8 @@ def adapt_model(
     result, files = parent.result(), site_files(places)
     given = read_labels(_paths(labels or ()), files, places, result.classes)
     if ask is not None:
-        asked, sheet = write_questions(files, {label.file for label in given}, ask, result, table)
+        kept = labelled_at_site(parent).tolist()
+        asked, sheet = write_questions(files, {label.file for label in given}, ask, result, table, kept)
         return {"output": str(table), "sheet": str(sheet), "asked": [*map(str, asked)]}
 
     hardware = Hardware.choose(device, "float32")

@@ -1,7 +1,9 @@
 """Picks the images that a person should label, and writes them as a table to fill in and a page to label them on."""
 
+import itertools
 import logging
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -10,13 +12,14 @@ import numpy as np
 from fdg_kernels.threads import available_cores
 
 from ..data.images import ImageReader
+from ..data.subjects import groups_of
 from ..errors import FdgError
 from ..files import write_text
 from ..report.labelling import Question, path_cell, picture_side, write_labelling_page
 from ..report.markup import as_jpeg
 from ..report.text import to_csv
 from ..spec.runs import Result
-from .site import decoded_chunks, name_unreadable
+from .site import decoded_chunks, name_unreadable, subjects_of
 
 log = logging.getLogger(__name__)
 
@@ -38,13 +41,13 @@ def _taken(table: Path) -> FdgError:
 
 
 def write_questions(
-    files: Sequence[Path], labelled: Collection[Path], count: int, run: Result, table: Path
+    files: Sequence[Path], labelled: Collection[Path], count: int, run: Result, table: Path, kept: Collection[int] = ()
 ) -> tuple[list[Path], Path]:
     """Gives the files that it asks for, and the path of their page. That shows no prediction, which would lead.
 
     They are drawn at random. Images that a model chose taught no more, and would say nothing of the site's accuracy.
     """
-    asked = _draw(files, labelled, count, run)
+    asked = _draw(files, labelled, count, run, kept)
     if not asked:
         raise FdgError("No image is left to ask for: each is labelled already, or cannot be read.")
     if len(asked) < count:
@@ -68,11 +71,16 @@ def write_questions(
     return asked, page
 
 
-def _draw(files: Sequence[Path], labelled: Collection[Path], count: int, run: Result) -> list[Path]:
-    """No drawn file is unreadable, or a copy of a drawn or labelled one."""
-    seen = {key for chunk in decoded_chunks(list(labelled), run) for key in chunk.checksums.tolist()}
+def _draw(
+    files: Sequence[Path], labelled: Collection[Path], count: int, run: Result, kept: Collection[int]
+) -> list[Path]:
+    """No drawn file is unreadable, or a copy of a drawn or labelled one. `kept` are the checksums of earlier labels."""
+    seen = {*kept} | {key for chunk in decoded_chunks(list(labelled), run) for key in chunk.checksums.tolist()}
     # Another order for each round of labels, or the images that nobody could tell would come first again.
-    order = np.random.default_rng(len(labelled)).permutation(len(files))
+    order = np.random.default_rng(len(seen)).permutation(len(files))
+    # Each patient or recording gets a turn before any gets a second, since only those are independent tests.
+    turns, groups = defaultdict[int, Iterator[int]](itertools.count), groups_of(subjects_of(files))
+    order = order[np.argsort([next(turns[group]) for group in groups[order].tolist()], kind="stable")]
     waiting = [files[index] for index in order if files[index] not in labelled]
     asked: list[Path] = []
     while waiting and (missing := count - len(asked)):

@@ -12,12 +12,13 @@ from fdg_kernels.definitions import Ints
 from ..errors import counted
 from ..evaluate.calibration import CONFIDENCE, Calibration, Expectation, calibrate
 from ..evaluate.expectation import expectation_of
-from ..evaluate.out_of_fold import OutOfFold
+from ..evaluate.out_of_fold import OutOfFold, at_mix
 from ..evaluate.trained import Trained
 from ..models.scoring import Predictions
 from ..train.head import head_inputs
 from .mix import Shares
 from .self_training import self_train
+from .site import MOST_IMAGES
 
 _FOLDS = 10
 
@@ -27,14 +28,19 @@ UNTESTED: Estimate = Calibration(temperature=1, cuts=(), held_out="images"), Non
 
 
 def cross_validate(
-    logits: Tensor, inputs: Tensor, stated: Shares, rows: Ints, labels: Ints, scored: Ints
+    logits: Tensor, inputs: Tensor, stated: Shares, rows: Ints, labels: Ints, groups: Ints, scored: Ints
 ) -> Predictions:
-    """`scored` are indices into `rows`. Each fold's head is made just as the final one is, so nothing is selected."""
-    folds, found = np.random.default_rng(0).permutation(len(scored)) % _FOLDS, torch.empty(len(scored), logits.shape[1])
+    """`scored` are indices into `rows`. Each fold's head is made just as the final one is, so nothing is selected.
+
+    A subject is left out whole, and one of its images is scored, since a bound takes independent tests.
+    """
+    rng = np.random.default_rng(0)
+    scored = (shuffled := rng.permutation(scored))[np.unique(groups[shuffled], return_index=True)[1]]
+    folds, found = rng.permutation(len(scored)) % _FOLDS, torch.empty(len(scored), logits.shape[1])
     for fold in np.unique(folds):
-        left_out = scored[folds == fold]
-        correction = self_train(logits, inputs, stated, np.delete(rows, left_out), np.delete(labels, left_out))
-        found[folds == fold] = correction.logits(logits[rows[left_out]], inputs[rows[left_out]])
+        tested, teaches = rows[scored[folds == fold]], ~np.isin(groups, groups[scored[folds == fold]])
+        correction = self_train(logits, inputs, stated, rows[teaches], labels[teaches])
+        found[folds == fold] = correction.logits(logits[tested], inputs[tested])
     return Predictions(rows[scored], 0 * scored, labels[scored], labels[scored], found.log_softmax(dim=1).numpy())
 
 
@@ -52,19 +58,20 @@ def from_labels(found: Predictions, classes: tuple[str, ...], paths: Sequence[st
     return calibrate(found, "site's labelled images", expectation=expected, evidence="bound"), table
 
 
-def from_sources(run: Trained) -> Estimate:
-    """For a head that was adapted with a stated mix and no labels."""
-    if not (table := rehearsed(run)) or not run.calibration or not run.calibration.expectation:
+def from_sources(run: Trained, stated: Shares, images: int) -> Estimate:
+    """For a head that was adapted to so many images with a stated mix, and no labels."""
+    if not (table := rehearsed(run, stated, images)) or not run.calibration or not run.calibration.expectation:
         return UNTESTED
-    expected = expectation_of(table, run.calibration.expectation.doubt)
-    basis = f"{expected.basis} Each was adapted to in the same way. No label from this site was used."
-    held_out = f"{run.calibration.held_out} and adapted to"
-    expected = expected.model_copy(update={"basis": basis})
-    return calibrate(table.predictions, held_out, expectation=expected, evidence="worst domain"), table
+    if not (alike := table.at_mix(np.tile(stated, (len(table.domain_names), 1)))).paths:
+        return UNTESTED
+    expected = expectation_of(alike, run.calibration.expectation.doubt)
+    basis = f"{expected.basis} Each was given this mix, and adapted to. No label from this site was used."
+    held_out, expected = f"{run.calibration.held_out} and adapted to", expected.model_copy(update={"basis": basis})
+    return calibrate(alike.predictions, held_out, expectation=expected, evidence="worst domain"), table
 
 
-def rehearsed(run: Trained) -> OutOfFold | None:
-    """The run's out-of-fold table, after adapting to each source with its own mix."""
+def rehearsed(run: Trained, stated: Shares | None = None, images: int = MOST_IMAGES) -> OutOfFold | None:
+    """The run's out-of-fold table, after adapting to images of each source in the stated mix, or else in its own."""
     if not (table := run.out_of_fold):
         return None
     found, count = table.predictions, len(table.classes)
@@ -72,8 +79,10 @@ def rehearsed(run: Trained) -> OutOfFold | None:
     # Without features, the logits stand in for them, which understates the gain.
     inputs = logits.clone() if table.features is None else head_inputs(run.network, torch.from_numpy(table.features))
     for here in (np.flatnonzero(found.domains == domain) for domain in np.unique(found.domains)):
-        mix = np.bincount(found.truths[here], minlength=count) / len(here)
-        logits[here] = self_train(logits[here], inputs[here], mix).logits(logits[here], inputs[here])
+        truths = found.truths[here]
+        mix = np.bincount(truths, minlength=count) / len(here) if stated is None else stated
+        if len(drawn := here[at_mix(truths, mix, min(images, len(here)))]):
+            logits[here] = self_train(logits[drawn], inputs[drawn], mix).logits(logits[here], inputs[here])
     return replace(
         table, predictions=replace(found, log_probabilities=logits.log_softmax(dim=1).numpy()), features=None
     )

@@ -9,6 +9,7 @@ import numpy as np
 
 from fdg_kernels.definitions import Floats, Ints
 
+from ..data.subjects import Hashes
 from ..spec.runs import RunFolder
 from ..train.cached_arrays import read_arrays, write_arrays
 from ..train.feature_files import Checksums
@@ -27,6 +28,7 @@ class KeptLabels:
     checksums: Checksums
     outputs: Ints
     features: Floats
+    subjects: Hashes
 
     @classmethod
     def of(cls, run: RunFolder) -> Self:
@@ -36,7 +38,7 @@ class KeptLabels:
             log.warning(
                 "%s does not hold its %d earlier labels. Give their file to --labels too.", run.path.name, count
             )
-        return cls(np.zeros(0, np.uint64), np.arange(0), np.zeros((0, 0), np.float32))
+        return cls(np.zeros(0, np.uint64), np.arange(0), np.zeros((0, 0), np.float32), np.zeros(0, np.uint64))
 
     def with_new(self, site: Site, labelled: Mapping[int, Label]) -> "KeptLabels":
         """A new label replaces an earlier one of the same image. `labelled` is by the site's rows."""
@@ -46,7 +48,8 @@ class KeptLabels:
         )
         features = np.concatenate([site.features.numpy()[rows], self.features.reshape(-1, site.features.shape[1])])
         checksums, first = np.unique(np.concatenate([site.checksums[rows], self.checksums]), return_index=True)
-        return KeptLabels(checksums, np.concatenate([outputs, self.outputs])[first], features[first])
+        subjects = np.concatenate([site.subjects[rows], self.subjects])
+        return KeptLabels(checksums, np.concatenate([outputs, self.outputs])[first], features[first], subjects[first])
 
     def write(self, run: RunFolder) -> None:
         write_arrays(run.path / _FILE, vars(self))

@@ -13,9 +13,9 @@ from .labels import find_class
 
 Shares = NDArray[np.float64]  # one for each class, with a sum of 1
 
-# Before any label, two things are equally likely: the mix is as stated (or even), or it is nothing like that.
-# Each is a Dirichlet prior that is worth so many labels of each class. The suite of sites chose both.
-_PRIOR_LABELS = (100, 0.02)
+# Before any label, three things are equally likely: the mix is as stated (or even), as the run predicts, or like
+# neither. Each is a Dirichlet prior that is worth so many labels of each class. The suite of sites chose them.
+_FIRM, _VAGUE = 100, 0.02
 
 
 def parse_mix(mix: str | Mapping[str, float], classes: Sequence[str]) -> Shares:
@@ -51,13 +51,16 @@ def _pairs(mix: str) -> list[tuple[str, str]]:
     return pairs + [(name, name)] * bool(name)
 
 
-def measured_mix(stated: Shares, labels: Ints) -> Shares:
+def measured_mix(stated: Shares, predicted: Ints, labels: Ints) -> Shares:
     """The mean of the posterior. A class that is stated to be absent stays so, unless a label shows it."""
     from scipy.special import gammaln, softmax
 
-    counts = np.bincount(labels, minlength=len(stated))
+    if not len(labels):  # Only labels can show whether the run's predictions are to be believed.
+        return stated
+    counts, guessed = (np.bincount(classes, minlength=len(stated)) for classes in (labels, predicted))
     is_present = (stated > 0) | (counts > 0)
-    priors = np.outer(_PRIOR_LABELS, is_present.sum() * np.where(stated > 0, stated, 1e-3)[is_present])
+    centres = np.stack([stated + 1e-3, guessed + 0.5, stated + 1e-3])[:, is_present]
+    priors = np.array([[_FIRM], [_FIRM], [_VAGUE]]) * centres / centres.mean(axis=1, keepdims=True)
     posteriors = priors + counts[is_present]
     evidence = gammaln(priors.sum(axis=1)) - gammaln(posteriors.sum(axis=1))
     evidence += (gammaln(posteriors) - gammaln(priors)).sum(axis=1)

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +16,10 @@ from fdg_kernels.definitions import Ints
 from ..data.copies import CopyFinder
 from ..data.shards import Shards
 from ..data.splits import relabel
+from ..data.subjects import groups_of, numbered_apart
 from ..errors import FdgError, counted
 from ..evaluate.abstention import statistics_of
+from ..evaluate.novelty import LEAST_IMAGES_OF_SITE
 from ..evaluate.seen_images import source_rows
 from ..evaluate.trained import DataMissing, Trained
 from ..files import exclusive, seal_of, sha256, write_bytes, write_json
@@ -27,7 +30,7 @@ from ..runtime.progress import ProgressBar
 from ..spec.runs import RUN_FORMAT, RunFolder
 from ..spec.workspace import Workspace
 from ..train.head import LinearHead, classifiers, head_inputs
-from ..train.lineage import Seen, labelled_at_site
+from ..train.lineage import Seen, labelled_at_site, labelled_subjects
 from ..train.run import weights_of
 from ..train.run_index import RunIndex
 from . import estimate
@@ -71,6 +74,12 @@ def adapt_run(
     if site.unreadable:
         log.warning("Passed over files that cannot be read: %s.", name_unreadable(site.unreadable))
 
+    if stated is None and not np.isin(kept.checksums, site.checksums).any() and folder.spec().adaptation:
+        log.info("Without a mix or labels of these images there is nothing to learn, so the run stays as it is.")
+        return folder
+    if stated is not None and not len(kept.outputs) and len(site) < LEAST_IMAGES_OF_SITE:
+        raise FdgError(f"A mix says too little of {counted(len(site), 'image')}. Give {LEAST_IMAGES_OF_SITE} or more.")
+
     adaptation = {
         "revision": REVISION,
         "parent": parent.spec.identity,
@@ -83,6 +92,7 @@ def adapt_run(
         "labels": len(kept.outputs),
         "labels_digest": xxhash.xxh3_64_hexdigest(kept.outputs.tobytes()),
         "labelled_checksums": np.union1d(kept.checksums, labelled_at_site(parent.folder)).tolist(),
+        "labelled_subjects": sorted({*kept.subjects.tolist(), *labelled_subjects(parent.folder)} - {0}),
     }
     spec = parent.spec.model_copy(update={"format": RUN_FORMAT, "adaptation": adaptation})
     run, adapted = RunIndex(workspace).folder_of(spec), _adapt(parent, site, kept, stated, workspace)
@@ -129,12 +139,20 @@ def _adapt(run: Trained, site: Site, kept: KeptLabels, stated: Shares | None, wo
     account = f"Adapted to {counted(len(site), 'image')}, with {' and '.join(used)}."
 
     is_new = is_here & ~np.isin(kept.checksums, labelled_at_site(run.folder))
-    is_new &= ~np.isin(rows, _copies_of_sources(run, site, rows[is_here], workspace))
+    is_new &= ~np.isin(kept.subjects, np.array(labelled_subjects(run.folder), np.uint64))
+    is_new &= ~np.isin(rows, _repeats_of_sources(run, site, rows[is_here], kept.outputs[is_here], workspace))
     if learnt := (is_here & ~is_new).sum():
-        account += f" The run had learnt from {learnt:,} of the labelled images, so those are not scored."
+        account += (
+            f" The run had learnt from {learnt:,} of the labelled images or their subjects, so those are not scored."
+        )
     if not is_new.any():
-        return Adapted(new_head, estimate.UNTESTED if stated is None else estimate.from_sources(run), account)
-    found = estimate.cross_validate(logits, inputs, mix, rows, kept.outputs, np.flatnonzero(is_new))
+        return Adapted(
+            new_head, estimate.UNTESTED if stated is None else estimate.from_sources(run, stated, len(site)), account
+        )
+    groups = groups_of(kept.subjects)
+    if (subjects := len(np.unique(groups[is_new]))) < is_new.sum():
+        account += f" The labels show {counted(subjects, 'subject')}, so one image of each is scored."
+    found = estimate.cross_validate(logits, inputs, mix, rows, kept.outputs, groups, np.flatnonzero(is_new))
     return Adapted(
         new_head, estimate.from_labels(found, classes, [str(site.files[row]) for row in found.rows]), account
     )
@@ -168,15 +186,20 @@ def _unadapted(folder: RunFolder, workspace: Workspace) -> RunFolder:
     return folder
 
 
-def _copies_of_sources(run: Trained, site: Site, rows: Ints, workspace: Workspace) -> list[int]:
-    """Those of the site's `rows` that the run trained on or was selected by, and so cannot be tested with."""
+def _repeats_of_sources(run: Trained, site: Site, rows: Ints, outputs: Ints, workspace: Workspace) -> list[int]:
+    """Those of the site's labelled `rows` whose picture or subject the run has learnt from, and so are no test."""
     try:
         shards = Shards(run.data_folder(workspace))
     except DataMissing:
         return []
-    finder = CopyFinder(shards, np.concatenate(source_rows(run.folder, shards)))
+    seen = np.concatenate(source_rows(run.folder, shards))
+    here = zip(site.subjects[rows].tolist(), repeat("site"), np.array(run.result.classes)[outputs])
+    there = zip(shards.subjects[seen].tolist(), repeat("sources"), np.array(shards.class_names)[shards.labels[seen]])
+    is_known = np.isin(site.subjects[rows], shards.subjects[seen]) & (site.subjects[rows] != 0)
+    same_subject = [] if numbered_apart(row for row in (*here, *there) if row[0]) else rows[is_known].tolist()
+    finder = CopyFinder(shards, seen)
     as_in_shards = run.result.model_copy(update={"stored_size": shards.manifest.size, "padded": shards.manifest.padded})
-    return [
+    return same_subject + [
         site.row_of[file]
         for chunk in decoded_chunks([site.files[row] for row in rows], as_in_shards)
         for file, original in zip(chunk.files, finder.find(chunk.images), strict=True)

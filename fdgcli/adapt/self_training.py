@@ -46,7 +46,7 @@ class Correction:
 
 def self_train(logits: Tensor, inputs: Tensor, stated: Shares, rows: Ints = _NONE, labels: Ints = _NONE) -> Correction:
     """From the run's `logits` and its head's `inputs` for the site's images, of which `rows` have these `labels`."""
-    count, mix = logits.shape[1], torch.from_numpy(measured_mix(stated, labels)).float()
+    count, mix = logits.shape[1], torch.from_numpy(measured_mix(stated, logits.argmax(dim=1).numpy(), labels)).float()
     logits, is_present, mean = _centred(logits), mix > 0, inputs.mean(dim=0)
     margin = logits.amax(dim=1).mean() * count / (count - 1)
     scales = is_present * _TRUST / margin.clamp(min=1e-6)

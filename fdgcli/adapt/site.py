@@ -17,8 +17,11 @@ from fdg_kernels.threads import available_cores
 
 from ..augment.decoders import CpuDecoder
 from ..data.signatures import Signatures, signatures_of
+from ..data.sources.entries import Entry
+from ..data.sources.hints import Hints
 from ..data.sources.masks import without_masks
 from ..data.sources.walk import image_files
+from ..data.subjects import Hashes, hashed, with_subjects
 from ..errors import FdgError, first_few
 from ..evaluate.trained import Trained
 from ..runtime.overlap import map_ahead
@@ -93,6 +96,7 @@ class Site:
     features: Tensor  # pooled
     signatures: Signatures
     files: list[Path]  # one for each row
+    subjects: Hashes  # for each row, or 0
     row_of: dict[Path, int]
     unreadable: dict[Path, str]
 
@@ -126,10 +130,24 @@ class Site:
         row_of = {file: rows[key] for file, key in checksum_of.items()}
         file_of = {key: file for file, key in reversed(checksum_of.items())}
         files = [file_of[key] for key in rows]
-        return cls(np.array([*rows], np.uint64), torch.from_numpy(features), signatures, files, row_of, unreadable)
+        return cls(
+            np.array([*rows], np.uint64),
+            torch.from_numpy(features),
+            signatures,
+            files,
+            subjects_of(files),
+            row_of,
+            unreadable,
+        )
 
     def __len__(self) -> int:
         return len(self.checksums)
+
+
+def subjects_of(files: Sequence[Path]) -> Hashes:
+    """The patient or recording that each file's name or DICOM header tells, or 0."""
+    entries = [Entry("", "", file.as_posix()) for file in files]
+    return hashed(entry.group for entry in with_subjects(Path(), entries, Hints.parse(None, None)))
 
 
 def name_unreadable(unreadable: dict[Path, str]) -> str:

@@ -74,16 +74,20 @@ def manifest_of(
         root=str(listing.root),
         conflicts=tuple((settled.entries[a].path, settled.entries[b].path) for a, b in settled.index.conflicts()),
         padded=request.padded,
-        original_sizes=_original_sizes(listing.classes, [header.rows for _, header, _ in stored]),
+        original_sizes=original_sizes(listing.classes, [header.rows for _, header, _ in stored]),
     )
 
 
-def _original_sizes(classes: Sequence[str], chunks: Sequence[Rows]) -> dict[str, OriginalSize]:
+def original_sizes(
+    classes: Sequence[str], chunks: Sequence[Rows], hidden: Sequence[int] = ()
+) -> dict[str, OriginalSize]:
+    """By class, over the domains that are not `hidden`."""
     by_class = defaultdict[str, list[Ints]](list)
     for rows in chunks:
         if rows.sizes is not None:
-            for label in np.unique(rows.labels):
-                by_class[classes[label]].append(rows.sizes[rows.labels == label])
+            is_shown = ~np.isin(rows.domains, hidden)
+            for label in np.unique(rows.labels[is_shown]):
+                by_class[classes[label]].append(rows.sizes[is_shown & (rows.labels == label)])
 
     def summary(sizes: Ints) -> OriginalSize:
         width, height = np.median(sizes, axis=0).round()

@@ -1,15 +1,18 @@
 """Tells when squashing to the stored square may wipe out the answer, and stores the dataset in another way."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..data.manifest import Manifest
+from ..data.shards import Shards
 from ..runtime.progress import ProgressBar, no_progress
 from ..spec.arrays import ORIGINAL
 from ..spec.settings import MAX_SIZE
 from ..spec.workspace import Workspace
 from .engines import choose_engines
 from .job import augment
+from .publish import original_sizes
 from .request import Request
 
 _MORE_PIXELS = (2, 4)  # times the stored side
@@ -53,6 +56,13 @@ def worth_trying(manifest: Manifest) -> list[Resizing]:
     )
     larger = [times * size for times in _MORE_PIXELS if shrinkage >= _LEAST_DETAIL_LEFT * times]
     return found + [Resizing(side, padded, reason) for side in larger if side <= MAX_SIZE]
+
+
+def worth_trying_without(shards: Shards, hidden: Sequence[str]) -> list[Resizing]:
+    """As `worth_trying`, by the other domains' files alone."""
+    chunks = [header.rows for _, header in shards.open(ORIGINAL).files]
+    sizes = original_sizes(shards.class_names, chunks, [shards.domain_names.index(name) for name in hidden])
+    return worth_trying(shards.manifest.model_copy(update={"original_sizes": sizes}))
 
 
 def store_resized(workspace: Workspace, folder: Path, resizing: Resizing, progress: ProgressBar = no_progress) -> Path:

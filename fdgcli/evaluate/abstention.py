@@ -62,6 +62,8 @@ def decision_rule(
         if not (table := validation or run.out_of_fold):
             raise FdgError(f"This run holds no out-of-fold predictions to set that on. {FOR_LABELS}")
         name, wanted = matches[0], sensitivity or DEFAULT_SENSITIVITY
+        if calibration.evidence != "bound" and ((run.spec.adaptation or {}).get("mix") or {}).get(name) == 0:
+            raise FdgError(f"This run never predicts {name}, which its --mix left out. Adapt again with its share.")
         point = operating_point(table.predictions, table.groups, calibration, name, classes.index(name), wanted)
         log.info("%s", point.basis)
     return DecisionRule(cut, float(statistics.threshold) if statistics else None, point)

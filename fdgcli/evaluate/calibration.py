@@ -90,8 +90,8 @@ class Calibration(Frozen):
     def describe(self, cut: Cut) -> str:
         shown = {
             "observed": f"{cut.accuracy:.1f}% of those were right. That is an estimate, and a new site may fall short",
-            "worst domain": f"at the worst of them {cut.accuracy:.1f}% of those were right. That is an estimate; only "
-            "labels from your site can give a bound",
+            "worst domain": f"{cut.accuracy:.1f}% of those were right at the worst one that kept ten or more. "
+            "That is an estimate; only labels from your site can give a bound",
             "bound": f"at least {cut.accuracy:.1f}% of such images are right. That is a binomial bound, which holds "
             "nine times in ten if the labelled images were drawn at random",
         }

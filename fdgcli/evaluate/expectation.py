@@ -24,16 +24,22 @@ _STRONG_ASSOCIATION = 0.5  # Cramér's V: what Cohen calls a large effect
 
 def why_sources_cannot_tell(features: Tensor, labels: Ints, domains: Ints) -> str | None:
     """A sentence, if leaving these sources out shows little of what a new site will do."""
-    from scipy.stats import contingency
-
     if len(np.unique(domains)) == 1:
         return "There is one source, so nothing shows how the model fares at another site."
-    counts = contingency.crosstab(domains, labels).count
-    if contingency.association(counts) >= _STRONG_ASSOCIATION:
+    if _association(labels, domains) >= _STRONG_ASSOCIATION:
         return "The site gives away the class, so the model may have learnt to tell sites apart, and not classes."
     if _largest_shift(features, labels, domains) < FAR:
         return "The sources are nearly alike, so they show little of how the model fares at a site that is not."
     return None
+
+
+def _association(labels: Ints, domains: Ints) -> float:
+    """Cramér's V, less what chance gives. With many small classes, that alone would be large."""
+    from scipy.stats import contingency
+
+    counts = contingency.crosstab(domains, labels).count
+    test = contingency.chi2_contingency(counts, correction=False)
+    return math.sqrt(max(test.statistic - test.dof, 0) / (len(labels) * max(min(counts.shape) - 1, 1)))
 
 
 def _largest_shift(features: Tensor, labels: Ints, domains: Ints) -> float:

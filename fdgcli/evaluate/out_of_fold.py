@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fdg_kernels.definitions import Floats, Ints
 
@@ -46,6 +47,14 @@ class OutOfFold:
             self.domain_names[domain]: part_of(found, found.domains == domain) for domain in np.unique(found.domains)
         }
 
+    def at_mix(self, shares: NDArray[np.float64]) -> Self:
+        """Each domain's rows, repeated or dropped so that its classes have the `shares` (domains, classes)."""
+        found = self.predictions
+        parts = {domain: np.flatnonzero(found.domains == domain) for domain in np.unique(found.domains)}
+        chosen = np.concatenate([rows[at_mix(found.truths[rows], shares[d], len(rows))] for d, rows in parts.items()])
+        paths = tuple(self.paths[index] for index in chosen)
+        return replace(self, predictions=part_of(found, chosen), paths=paths, groups=self.groups[chosen], features=None)
+
     def to_bytes(self) -> bytes:
         names = {name: np.array(getattr(self, name), np.str_) for name in ("classes", "domain_names", "paths")}
         columns = {name: getattr(self.predictions, name) for name in _COLUMNS}
@@ -61,5 +70,12 @@ class OutOfFold:
         return cls(found, classes, domain_names, paths, stored["groups"], stored.get("features"))
 
 
-def part_of(found: Predictions, chosen: np.typing.NDArray[np.bool_] | Ints) -> Predictions:
+def at_mix(truths: Ints, shares: NDArray[np.float64], count: int) -> Ints:
+    """So many indices, whose classes have the `shares` as far as they occur. A systematic sample has least noise."""
+    order = np.argsort(truths, kind="stable")
+    ends = (shares[truths] / np.bincount(truths)[truths])[order].cumsum()
+    return order[np.searchsorted(ends, (np.arange(count) + 0.5) / count * ends[-1])] if ends[-1] else order[:0]
+
+
+def part_of(found: Predictions, chosen: NDArray[np.bool_] | Ints) -> Predictions:
     return Predictions(*(getattr(found, name)[chosen] for name in Predictions.__dataclass_fields__))

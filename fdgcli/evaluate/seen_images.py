@@ -22,7 +22,7 @@ from ..models.embed import row_batches
 from ..models.scoring import LabelledImages
 from ..spec.runs import RunFolder
 from ..spec.workspace import Workspace
-from ..train.lineage import UNKNOWN, Seen, labelled_at_site
+from ..train.lineage import UNKNOWN, Seen, labelled_at_site, labelled_subjects
 from .image_files import ImageFiles
 from .trained import DataMissing, Trained, find_data
 
@@ -126,6 +126,8 @@ def copies_in_files(run: Trained, workspace: Workspace, files: ImageFiles) -> tu
             for place, original, was_trained_on in (match for lookup in of_shape for match in lookup(images, names)):
                 (found.trained if was_trained_on else found.validated).originals.setdefault(int(rows[place]), original)
     _add_subjects(found, files, of_subjects)
+    is_labelled = np.isin(files.subjects, np.array(labelled_subjects(run.folder), np.uint64))
+    found.trained.same_subject.update(dict.fromkeys(np.flatnonzero(is_labelled).tolist(), ""))
     return found, notes
 
 

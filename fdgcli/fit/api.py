@@ -25,6 +25,7 @@ from ..train.api import held_out, listed
 from . import RANKINGS
 from .candidates import read_candidates
 from .journal import Clock, Journal
+from .outputs import Outputs
 
 log = logging.getLogger(__name__)
 
@@ -87,11 +88,7 @@ def fit_model(
     latency = None if max_latency is None else _amount(max_latency, _LATENCIES, "--max-latency is like 50ms or 1s")
     if rank_by not in RANKINGS:
         raise unknown("ranking", rank_by, RANKINGS)
-    if review and (Path(review).suffix.lower() != ".csv" or Path(review).exists()):
-        raise FdgError(f"--review names a new .csv file, so that no corrections are lost, and {review} is not one.")
-    for flag, output, suffix in (("--report", report, ".html"), ("--predictions", predictions, ".csv")):
-        if output and Path(output).suffix.lower() != suffix:
-            raise FdgError(f"{flag} names a {suffix} file, and {output} is not one.")
+    outputs = Outputs(place, review=review, predictions=predictions, report=report)
     file, choices = Path(candidates) if candidates else None, flatten(settings or {})
     read_candidates(file, "", choices, place.config, registry)  # A mistake there should not wait for the data.
 
@@ -116,7 +113,7 @@ def fit_model(
     ]
 
     # Importing torch takes seconds, so it comes after all that a typing error could stop.
-    from ..augment.resizing import worth_trying
+    from ..augment.resizing import worth_trying_without
     from ..data.shards import Shards
     from ..data.splits import split_for
     from ..models.embed import precision_on
@@ -158,13 +155,12 @@ def fit_model(
         note_last(place, model.run.folder)
         # The first model reviews the labels, since a fine-tuned winner may have learnt the wrong ones by heart.
         findings = reviewing.review(shards, model.rows, model.features)
-        search.add_resizings(first, resizings := worth_trying(manifest))
-        assert model.run.calibration and model.run.calibration.expectation
-        if challengers := search.challengers(first, model.run.calibration.expectation.doubt):
+        search.add_resizings(first, resizings := worth_trying_without(shards, hidden))
+        if challengers := search.challengers(first, model.doubt):
             log.info("A first model is ready, after %.0f s: %s", clock.seconds, model.run.folder.path)
         if (winner := search.best_of(first, challengers)) is not first:
             log.info("Training the best on all the sources: %s.", winner.candidate.name)
-            model = finish(search, winner)
+            model = finish(search, winner, model)
             note_last(place, model.run.folder)
 
     for reason in dict.fromkeys(resizing.reason for resizing in resizings if not winner.resizing):
@@ -176,7 +172,7 @@ def fit_model(
         "winner": winner.candidate.name,
         "rank_by": rank_by,
         "candidates": [describe_candidate(entry, entry is winner) for entry in search.entries],
-        **describe_estimate(model.run),
+        **describe_estimate(model, search.sources),
         "review": sum(bool(finding.reason) for finding in findings),
         "review_sheet": review and str(reviewing.write_review(Path(review), shards, findings)),
         "ranked_in": precision_on(hardware.device, precision),
@@ -188,6 +184,7 @@ def fit_model(
     }
     if predictions:
         write_predictions(Path(predictions), model.run)
+    outputs.note_written()
     if report:
         from ..report.model_card import write_model_card  # Matplotlib takes a second to import.
 

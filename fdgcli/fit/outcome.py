@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from ..data.splits import Split
 from ..errors import first_few
 from ..evaluate.calibration import DEFAULT_ACCURACY
 from ..evaluate.trained import Trained
 from ..files import write_text
 from ..models.terms import terms_of
 from ..report.text import to_csv
+from .finish import Model
 from .ranking import SCORES
 from .search import Entry
 
@@ -40,7 +42,9 @@ def describe_candidate(entry: Entry, is_winner: bool) -> dict[str, Any]:
     }
 
 
-def describe_estimate(run: Trained) -> dict[str, Any]:
+def describe_estimate(model: Model, sources: Split) -> dict[str, Any]:
+    run, rows = model.run, sources.source_rows
+    labels, domains = model.shards.labels[rows], model.shards.domains[rows]
     calibration, table = run.calibration, run.out_of_fold
     assert calibration and table and calibration.expectation and calibration.expectation.by_domain
     expectation, by_domain = calibration.expectation, calibration.expectation.by_domain
@@ -53,7 +57,7 @@ def describe_estimate(run: Trained) -> dict[str, Any]:
             first_few(unscored),
         )
     weak = max(fmean(scored.values()) - _WEAK_MARGIN, 50)
-    worst, commonest = min(by_domain, key=by_domain.__getitem__), np.bincount(table.predictions.truths).argmax()
+    worst, commonest = min(by_domain, key=by_domain.__getitem__), np.bincount(labels).argmax()
     return {
         "expected_accuracy": expectation.accuracy,
         "interval": [expectation.low, expectation.high],
@@ -62,9 +66,7 @@ def describe_estimate(run: Trained) -> dict[str, Any]:
         "expected_deviation": stdev(by_domain.values()) if len(by_domain) > 1 else None,
         # A class that nothing could test is not taken to be found.
         "expected_balanced_accuracy": sum(scored.values()) / len(table.classes),
-        "commonest_class_accuracy": fmean(
-            100 * np.mean(part.truths == commonest) for part in table.by_domain().values()
-        ),
+        "commonest_class_accuracy": fmean(100 * np.mean(labels[domains == d] == commonest) for d in np.unique(domains)),
         "by_domain": by_domain,
         "worst_domain": worst,
         "worst_accuracy": by_domain[worst],

@@ -145,12 +145,10 @@ class Search:
 
     def final(self, entry: Entry) -> Candidate:
         """As it is trained in the end. The time of fine-tuning does not grow with the images, so it takes them all."""
-        settings = entry.candidate.settings
-        return (
-            entry.candidate
-            if settings.tune and settings.steps
-            else entry.candidate.changed(most_images=self.most_images)
-        )
+        settings, everything = entry.candidate.settings, len(self.sources.source_rows)
+        most = everything if settings.tune and settings.steps else self.most_images
+        # It is never 0, so that a run of `train` or of an earlier release is not found, and given another calibration.
+        return entry.candidate.changed(most_images=most or everything)
 
     def split(self, entry: Entry) -> Split:
         """The images that candidates are ranked on."""

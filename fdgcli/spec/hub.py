@@ -51,13 +51,15 @@ def hub_model(repository: str) -> HubModel:
 
 
 def hub_file(repository: str, *names: str) -> Path:
-    """The first of these files that is cached, or else that can be downloaded."""
-    from huggingface_hub import hf_hub_download
+    """The first of these files that the repository has. The cache is believed, also that one is absent."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-    if cached := cached_hub_file(repository, *names):
-        return cached
     reason = ""
     for name in names:
+        if cached := cached_hub_file(repository, name):
+            return cached
+        if try_to_load_from_cache(repository, name):
+            continue
         try:
             return Path(hf_hub_download(repository, name))
         except Exception as error:  # The client raises its own errors, its HTTP library's, and Xet's RuntimeError.

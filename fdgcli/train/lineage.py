@@ -95,6 +95,11 @@ def labelled_at_site(run: RunFolder) -> Hashes:
     return np.array((run.spec().adaptation or {}).get("labelled_checksums", []), np.uint64)
 
 
+def labelled_subjects(run: RunFolder) -> list[int]:
+    """The hashes of the patients or recordings that those images show."""
+    return list((run.spec().adaptation or {}).get("labelled_subjects", []))
+
+
 def trained_on(run: RunFolder, shards: Shards, rows: Ints) -> bool:
     """Whether a run on these very data learnt from some of the rows, or started from a run that did."""
     settings, result = run.spec().settings, run.result()

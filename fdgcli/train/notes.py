@@ -27,7 +27,10 @@ def before_training(shards: Shards, split: Split, settings: Settings, methods: S
 def after_training(validation: Predictions, classes: Sequence[str], settings: Settings) -> Iterator[str]:
     accuracy = validation.accuracy(domains_weigh_equally=False)
     blind = 100 * np.bincount(validation.truths).max() / len(validation.truths)
-    if blind < 100 and accuracy <= blind + _NEAR_CHANCE * (100 - blind):
+    # A model that finds a rare class may well be right less often than guessing is.
+    chance = 100 / len(np.unique(validation.truths))
+    finds_classes = validation.balanced_accuracy() > chance + _NEAR_CHANCE * (100 - chance)
+    if blind < 100 and accuracy <= blind + _NEAR_CHANCE * (100 - blind) and not finds_classes:
         yield (
             f"This run ended near chance: {accuracy:.1f}% on source validation, where always guessing the commonest "
             f"class gives {blind:.1f}%. Try {_remedies(settings)}; and check that the labels are right."

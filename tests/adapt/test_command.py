@@ -94,7 +94,7 @@ def test_the_run_is_an_ordinary_one_that_says_what_it_has_seen(fdg, parent):
     (scored,) = fdg("eval", outcome["run"], "--data", "site", "--device", "cpu")["runs"]
     assert scored["adapted"] and accuracy(fdg, outcome["run"]) > unadapted
     fdg("export", outcome["run"], "--output", "model.onnx")
-    assert fdg("adapt", outcome["run"], "site")["run"] != outcome["run"] and "came from is gone" in fdg.stderr
+    assert fdg("adapt", outcome["run"], "site", *EVEN)["run"] != outcome["run"] and "came from is gone" in fdg.stderr
 
 
 def test_only_the_pixels_decide(fdg, parent):
@@ -136,7 +136,7 @@ def test_with_a_mix_the_thresholds_belong_to_the_new_head_and_need_no_shards(fdg
     outcome = fdg("adapt", fitted["run"], "site", *EVEN)
     old, new = (json.loads(Path(run["run"], "calibration.json").read_text()) for run in (fitted, outcome))
     assert new["cuts"][0] != old["cuts"][0]
-    assert "adapted to in the same way" in outcome["basis"]
+    assert "given this mix, and adapted to" in outcome["basis"]
     assert accuracy(fdg, outcome["run"]) > 50
     assert "State the shares" in fdg.fails("adapt", fitted["run"], "site", "--mix", "sources")
 
@@ -158,6 +158,34 @@ def test_repeating_it_mends_a_damaged_run(fdg, parent, name):
 def label(*files, table="labels.csv"):
     Path(table).write_text("path,label\n" + "".join(f"{file},{Path(file).parent.name}\n" for file in files))
     return "--labels", table
+
+
+def test_a_patient_counts_once_and_is_no_test_afterwards(fdg, parent):
+    for file in sorted(Path("site").glob("*/*.png")):
+        file.rename(file.with_name(f"patient{CLASSES.index(file.parent.name)}{int(file.stem) // 4}_{file.name}"))
+    asked = fdg("adapt", parent, "site", "--ask", 12)["asked"]
+    assert len({Path(file).name.partition("_")[0] for file in asked}) == 12
+    outcome = fdg("adapt", parent, "site", *label(*Path("site").glob("*/patient?[01]_00[0-24-6].png")))
+    assert outcome["labels"] == 18
+    assert "from 6 labelled images" in outcome["basis"]
+    assert fdg("eval", "last", "--data", "site")["runs"][0]["by_domain"]["site"]["images"] == 24
+
+
+def test_the_thresholds_are_those_of_the_stated_mix(fdg, fitted):
+    rare, common = (
+        fdg("adapt", fitted["run"], "site", "--mix", mix)["run"] for mix in ("bar=95,ring=5", "bar=5,ring=95")
+    )
+    flag = ("site", "--positive", "ring", "--sensitivity", 80)
+    low, high = (fdg("predict", run, *flag)["operating_point"]["threshold"] for run in (rare, common))
+    assert low != high
+    assert "never predicts disc" in fdg.fails("predict", rare, "site", "--positive", "disc")
+
+
+def test_an_adapted_run_stays_as_it_is_without_news_and_is_not_asked_the_same_again(fdg, parent, shapes):
+    first = fdg("adapt", parent, "site", "--ask", 10)["asked"]
+    adapted = fdg("adapt", parent, "site", *label(*first))
+    assert fdg("adapt", "last", shapes / "neon") == adapted
+    assert set(first).isdisjoint(fdg("adapt", "last", "site", "--ask", 38, "--output", "more.csv")["asked"])
 
 
 def test_a_newer_label_replaces_a_kept_one(fdg, parent):
@@ -272,6 +300,7 @@ def test_odd_names_stay_text_and_come_back(fdg, parent, monkeypatch):
         ({"images": "nowhere"}, "does not exist"),
         ({"images": "workspace/empty"}, "No images found"),
         ({"images": "workspace/broken.png"}, "No image can be read"),
+        ({"images": "site/bar/000.png", "mix": "even"}, "Give 10 or more"),
         ({"run": "site"}, "is not a run"),
     ],
 )

@@ -53,6 +53,13 @@ def test_ten_labels_stand_in_for_the_mix(counts):
     assert np.mean(scores) > 90
 
 
+@pytest.mark.parametrize(("rare", "least"), [(1, 93), (2, 88)])
+def test_a_few_rare_labels_do_not_ruin_a_run_that_is_right(rare, least):
+    inputs, labels = site((380, 20, 0), means=MEANS)
+    rows = np.r_[np.flatnonzero(labels == 0)[: 10 - rare], np.flatnonzero(labels == 1)[:rare]]
+    assert accuracy(adapted(inputs, np.array([0.5, 0.5, 0]), rows, labels[rows])(inputs), labels) > least
+
+
 def test_labels_mend_a_head_that_confuses_two_classes():
     inputs, labels = site((100, 100, 100), means=MEANS[[1, 0, 2]])
     assert accuracy(adapted(inputs, EVEN, np.arange(60), labels[:60])(inputs[60:]), labels[60:]) > 85
@@ -69,7 +76,7 @@ def test_the_interval_from_labels_holds_nine_times_in_ten():
     held = []
     for seed in range(60):
         inputs, labels = site((100, 100, 100), seed, 0.5 * MEANS + SHIFT)
-        found = cross_validate(HEAD(inputs), inputs, EVEN, np.arange(30), labels[:30], np.arange(30))
+        found = cross_validate(HEAD(inputs), inputs, EVEN, np.arange(30), labels[:30], np.arange(30), np.arange(30))
         expected = from_labels(found, ("a", "b", "c"), [""] * 30)[0].expectation
         head = adapted(inputs, EVEN, np.arange(30), labels[:30])
         held.append(expected.low <= accuracy(head(inputs[30:]), labels[30:]) <= expected.high)
@@ -78,19 +85,22 @@ def test_the_interval_from_labels_holds_nine_times_in_ten():
 
 def test_random_labels_are_not_scored_by_a_head_that_learnt_them():
     inputs, labels = torch.randn(60, 200, generator=torch.Generator().manual_seed(0)), np.arange(60) % 3
-    assert cross_validate(inputs[:, :3], inputs, EVEN, np.arange(60), labels, np.arange(60)).correct.mean() < 0.5
+    assert (
+        cross_validate(inputs[:, :3], inputs, EVEN, np.arange(60), labels, np.arange(60), np.arange(60)).correct.mean()
+        < 0.5
+    )
 
 
 @given(st.lists(st.integers(0, 2), max_size=50))
 def test_a_class_stays_absent_unless_a_label_shows_it(labels):
-    mix = measured_mix(np.array([0.7, 0.3, 0]), np.array(labels, np.int64))
+    mix = measured_mix(np.array([0.7, 0.3, 0]), np.arange(3), np.array(labels, np.int64))
     assert mix.sum() == pytest.approx(1)
     assert (mix[2] > 0) == (2 in labels)
 
 
 def test_labels_that_agree_with_the_mix_leave_it_and_others_overrule_it():
-    assert measured_mix(EVEN, np.repeat(range(3), (5, 3, 2))) == pytest.approx(EVEN, abs=0.02)
-    assert measured_mix(EVEN, np.zeros(10, np.int64))[0] > 0.99
+    assert measured_mix(EVEN, np.zeros(99, np.int64), np.repeat(range(3), (5, 3, 2))) == pytest.approx(EVEN, abs=0.02)
+    assert measured_mix(EVEN, np.arange(3), np.zeros(10, np.int64))[0] > 0.99
 
 
 @pytest.mark.parametrize(

@@ -197,6 +197,16 @@ def test_a_dataset_that_is_too_large_for_the_budget_is_sampled(fit, fdg, pace, t
     assert sum(result_of(fit(data=["large"], flags=("--budget", "901s")))["counts"]["train"].values()) == 630
 
 
+def test_a_sample_does_not_change_the_mix_that_the_estimate_is_for(fit, fdg, pace, tmp_path):
+    make_dataset(tmp_path / "large", classes=["bar"], count=270)
+    make_dataset(tmp_path / "large", classes=["ring"], count=30, seed=1)  # It is drawn as a bar too.
+    fdg("augment", "large", "--size", 32, "--levels", 0)
+    pace(1)
+    outcome = fit('{ balance = "none", head_penalty = 1e6 }', data=["large"], flags=("--budget", "900s"))
+    assert "allows 540" in fdg.stderr
+    assert [outcome["commonest_class_accuracy"], outcome["expected_accuracy"]] == pytest.approx([90, 90], abs=0.5)
+
+
 def test_a_trial_that_runs_past_the_budget_is_stopped_for_good(fit, monkeypatch, pace):
     step, clock = Learner.step, [0]
     pace(1e-6)
@@ -360,6 +370,27 @@ def test_repeating_it_mends_a_damaged_calibration(fit, fdg, shapes, name):
     assert "Repeat the fdg fit" in fdg.fails(*predict)
     fit()
     assert fdg(*predict)["predictions"]
+
+
+@pytest.mark.parametrize("flags", [("--predictions", "mine.csv"), ("--predictions", "a.csv", "--review", "a.csv")])
+def test_no_table_is_overwritten(fit, fdg, flags):
+    Path("mine.csv").write_text("path,label\n")
+    assert "another name" in fit(flags=flags, call=fdg.fails)
+
+
+def test_a_hidden_domains_proportions_add_no_candidate(fit, fdg, shapes):
+    for file in shapes.glob("sand/bar/*"):
+        Image.open(file).resize((400, 100)).save(file)
+    for domain in ("ink", "neon"):
+        for file in shapes.glob(f"{domain}/bar/00[1-9].png"):
+            file.unlink()
+    assert len(fit(data=[shapes], flags=("--target", "sand"))["candidates"]) == 1
+    assert len(fit(data=[shapes])["candidates"]) > 1
+
+
+def test_a_run_of_train_is_not_given_a_calibration(fit, fdg):
+    flags = ("--backbone", "digits", "--recipe", "ridge", "--method", "erm", "--set", "train_on_validation=1")
+    assert fdg("train", *flags, "--target", "none")["runs"][0]["run"] != fit()["run"]
 
 
 def test_the_out_of_fold_predictions_are_a_table(fit):

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
+import torch
 from scipy import special
 
-from fdgcli.evaluate.expectation import range_for_new_site
+from fdgcli.evaluate.expectation import range_for_new_site, why_sources_cannot_tell
 from fdgcli.fit.ranking import SCORES, is_clearly_better
 from fdgcli.models.scoring import Predictions
 from fdgcli.models.terms import terms_of
@@ -38,7 +39,18 @@ def test_a_candidate_that_is_ten_points_better_everywhere_nearly_always_wins():
 
 @pytest.mark.parametrize(("accuracies", "repeats"), [([0.75] * 3, 1), ([0.75] * 3, 9), ([1, 0.68, 0.68], 1)])
 def test_one_that_is_equal_or_is_ahead_at_one_site_alone_seldom_wins(accuracies, repeats):
-    assert share_of_wins(accuracies, 0.75, repeats) <= 0.1
+    assert share_of_wins(accuracies, 0.75, repeats) <= 0.25
+
+
+def test_one_that_mends_the_only_failing_site_wins():
+    assert share_of_wins([1, 1, 1], np.repeat([1, 1, 0.5], 120)) > 0.9
+
+
+def test_many_small_classes_at_random_sites_do_not_look_confounded():
+    rng = np.random.default_rng(0)
+    labels, domains = np.arange(500) // 5, rng.integers(3, size=500)
+    features = torch.tensor(rng.normal(size=(500, 8)) + 3 * np.eye(8)[domains])
+    assert why_sources_cannot_tell(features, labels, domains) is None
 
 
 @pytest.mark.parametrize("sites", [2, 3, 12])

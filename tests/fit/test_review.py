@@ -42,12 +42,13 @@ def test_faults_come_first_and_the_corrected_table_is_a_source(fit, fdg, shapes)
     assert not any(row["reason"] for row in rows[outcome["review"] :])
     assert Path(outcome["review_sheet"]).read_text().count("data:image/jpeg") == outcome["review"]
 
+    assert fit(data=[shapes], flags=("--review", "review.csv"))["review"] == outcome["review"]
     for name in ("wrong.png", "twin.png"):
         flagged[name]["label"] = flagged[name]["suggested"]
     flagged["odd.png"]["label"] = ""
     with Path("review.csv").open("w", newline="") as file:
         csv.writer(file).writerows([rows[0], *(row.values() for row in rows)])
-    assert "no corrections are lost" in fit(data=[shapes], flags=("--review", "review.csv"), call=fdg.fails)
+    assert "may hold corrections" in fit(data=[shapes], flags=("--review", "review.csv"), call=fdg.fails)
     fdg("augment", "review.csv", "--size", 32, "--levels", 0)
     again = fit(data=["review"])
     assert list(again["by_domain"]) == ["ink", "neon", "sand"]
