@@ -17,7 +17,7 @@ from .out_of_fold import OutOfFold
 
 _COVERAGE = 0.9
 # A few sites can agree by chance, so their variance is pooled with that of one more, which lies this many radians
-# off. That is 12 points at an accuracy of 50%, and about 6 at 95%. The suite of sites chose it.
+# off. That is 12 points at an accuracy of 50%, and about 6 at 95%. With it, the range holds on the suite of sites.
 _PRIOR_DEVIATION = 0.125
 _STRONG_ASSOCIATION = 0.5  # Cramér's V: what Cohen calls a large effect
 

@@ -20,7 +20,9 @@ SCORES: dict[str, Score] = {
 }
 
 _RESAMPLES = 200
-_CONFIDENCE = 0.8  # that a candidate is ahead, for it to replace the default. The suite of sites chose it.
+# The share of the resamples that a candidate must win. Drawing both domains and subjects overstates the noise, and on
+# the suite of sites, asking for 0.8 forgoes a point.
+_CONFIDENCE = 0.7
 
 
 def on_same_rows(first: Predictions, second: Predictions) -> tuple[Predictions, Predictions]:

@@ -19,7 +19,7 @@ from ..report.markup import as_jpeg
 from ..report.text import to_csv
 from ..train.head import Ridge
 
-# A label is in doubt once another class is ahead by this much, where 1 is certainty. The suite of sites chose it.
+# A label is in doubt once another class is ahead by this much, where 1 is certainty.
 DOUBTFUL_MARGIN = -0.2
 _FAR_OUT = 3  # Tukey's fence for an extreme outlier, in interquartile ranges
 _MOST_ON_PAGE = 2000

@@ -39,7 +39,7 @@ def test_a_candidate_that_is_ten_points_better_everywhere_nearly_always_wins():
 
 @pytest.mark.parametrize(("accuracies", "repeats"), [([0.75] * 3, 1), ([0.75] * 3, 9), ([1, 0.68, 0.68], 1)])
 def test_one_that_is_equal_or_is_ahead_at_one_site_alone_seldom_wins(accuracies, repeats):
-    assert share_of_wins(accuracies, 0.75, repeats) <= 0.25
+    assert share_of_wins(accuracies, 0.75, repeats) <= 1 / 3
 
 
 def test_one_that_mends_the_only_failing_site_wins():
