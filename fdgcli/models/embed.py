@@ -82,7 +82,10 @@ class Embedder:
     def of_inputs(self, inputs: Tensor) -> Embedding:
         """Of normalised float (N, 3, size, size)."""
         network = self._fused or self.network
-        parts = [infer(partial(read_out, network), self.backbone_map(batch)) for batch in inputs.split(self.batch_size)]
+        parts = []
+        for maps in map(self.backbone_map, inputs.split(self.batch_size)):
+            with torch.autocast(self.device.type, enabled=False):  # A GPU validates within the training's autocast.
+                parts.append(infer(partial(read_out, network), maps))
         return Embedding(*(torch.cat(column) for column in zip(*parts, strict=True)))
 
     def of_rows(self, images: StoredImages, rows: Ints) -> Embedding:

@@ -122,3 +122,9 @@ def test_a_gpu_gives_the_classes_and_nearly_the_features_of_a_cpu(precision):
     found, _ = embed_with_exact_decisions(Embedder(network.cuda(), precision), inputs.cuda())
     assert 1e-5 < distance(found.features.cpu(), expected.features) < 0.03
     assert torch.equal(found.logits.argmax(dim=1).cpu(), expected.logits.argmax(dim=1))
+
+
+def test_its_results_are_float32_within_a_callers_autocast():
+    with torch.autocast("cpu", torch.bfloat16):
+        found = Embedder(network_for("test_resnet", "erm", 32))(photos(32, 32))
+    assert {part.dtype for part in found} == {torch.float32}
