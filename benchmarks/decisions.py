@@ -1,6 +1,6 @@
 """Measures the label review, the bounds from a site's labels, and the rejection of unknown classes.
 
-python -m benchmarks.decisions skin.zip cracks.zip PACS/ --output results/decisions.json
+python -m benchmarks.decisions skin.zip cracks.zip PACS/ --candidates benchmarks/first_model.toml
 
 It needs the extra `bench`, for cleanlab. After `benchmarks.sites`, it finds its runs and features in the workspace.
 """
@@ -34,7 +34,7 @@ _LEAST_CLASSES, _UNKNOWN_CLASSES = 7, 3
 
 
 def review(data: DataSet, rng: np.random.Generator) -> Figures:
-    """cleanlab gets the better of its usual inputs: a logistic regression's probabilities, over five folds."""
+    """cleanlab gets its usual input: a logistic regression's probabilities, over five folds."""
     truths, count = data.shards.labels, len(data.shards.class_names)
     wrong, labels = rng.choice(len(truths), round(_WRONG_SHARE * len(truths)), replace=False), truths.copy()
     labels[wrong] = (truths[wrong] + rng.integers(1, count, len(wrong))) % count

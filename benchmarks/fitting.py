@@ -27,7 +27,7 @@ RidgeClassifier(0.1).fit(torch.nn.functional.normalize(features), [path.split("/
 
 
 def fit_sample(options: Options) -> list[Outcome]:
-    """Three domains of PACS are the sources. The default needs no rival there, so `fit` ends with its first model."""
+    """Three domains of PACS are the sources. `fit` is given its first model alone, so it ends with that."""
     count, weights = (
         2 if options.rehearses else _IMAGES_OF_A_CLASS,
         hub_file(_REPOSITORY, "open_clip_model.safetensors"),
@@ -39,12 +39,13 @@ def fit_sample(options: Options) -> list[Outcome]:
         return _seconds("-m", "fdgcli", *words, "--device", "cpu", "--workspace", workspace)
 
     _copy(options.pacs, sources, domains, 2)
-    fdg("fit", sources, "--budget", "1s")  # It compiles the kernels.
+    fit = ("fit", sources, "--candidates", Path(__file__).with_name("first_model.toml"))
+    fdg(*fit)  # It compiles the kernels.
     _copy(options.pacs, sources, domains, count)
     shutil.rmtree(workspace)
-    first, script = fdg("fit", sources), _seconds("-c", _SCRIPT, sources, weights)
+    first, script = fdg(*fit), _seconds("-c", _SCRIPT, sources, weights)
     _copy(options.pacs, sources, domains, count + count // 10)
-    again = fdg("fit", sources)
+    again = fdg(*fit)
 
     files = _copy(options.pacs, site, [last], 3 * count)
     adapting = []
