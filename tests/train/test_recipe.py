@@ -166,14 +166,13 @@ def test_strong_names_its_methods_and_keeps_to_its_cost(dataset, images, share):
 @pytest.mark.parametrize(
     ("choices", "expected"),
     [
-        ({}, "frozen"),
-        ({"backbone": "resnet50", "method": "erm"}, "frozen"),
+        ({}, "mixed"),
         ({"recipe": "cnn-plus"}, "frozen"),
-        ({"weights": "none"}, "mixed"),  # A random network has no statistics to keep.
+        ({"recipe": "cnn-plus", "weights": "none"}, "mixed"),  # A random network has no statistics to keep.
         ({"recipe": "digits"}, "mixed"),
     ],
 )
-def test_the_papers_recipe_keeps_the_pretrained_statistics(choices, expected):
+def test_only_cnn_plus_keeps_the_pretrained_statistics(choices, expected):
     assert settings_for("pacs", **choices).batch_norm == expected
 
 
