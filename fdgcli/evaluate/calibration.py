@@ -63,8 +63,10 @@ class Calibration(Frozen):
     table_checksum: str | None = None
 
     def what_to_expect(self) -> str:
+        if not self.cuts:
+            return "Its accuracy is not known."
         if not (expected := self.expectation):
-            return "Its accuracy at a new site is not known."
+            return f"On the {self.held_out}, it got {self.cuts[0].accuracy:.1f}%."
         return (
             f"Expect {expected.accuracy:.1f}% {expected.where}, "
             f"between {expected.low:.0f}% and {expected.high:.0f}%. {expected.basis}"

@@ -93,6 +93,8 @@ def scores_of(subject: Subject, precision: str | None = None, point: OperatingPo
     if on_validation:
         is_mean = bool(subject.out_of_fold) or run.spec.settings.split == "domainbed"
         val_accuracy = on_validation.accuracy(domains_weigh_equally=is_mean)
+    elif run.out_of_fold and not run.spec.adaptation:  # The recorded figure is on images that it trained on.
+        val_accuracy = run.out_of_fold.predictions.accuracy(domains_weigh_equally=True)
     target_accuracy = found.accuracy(domains_weigh_equally=True) if on_target else None
     by_domain = {
         images.domain_names[domain]: DomainScore(

@@ -410,6 +410,12 @@ def test_the_out_of_fold_predictions_are_a_table(fit):
     assert all(float(row[f"probability_{row['predicted']}"]) >= 1 / 3 for row in rows)
 
 
+def test_eval_on_other_data_gives_the_sources_score_out_of_fold(fit, fdg, tmp_path):
+    outcome = fit()
+    (scored,) = fdg("eval", "last", "--data", make_dataset(tmp_path / "new", ["dusk"], seed=9))["runs"]
+    assert scored["val_accuracy"] == pytest.approx(outcome["expected_accuracy"])
+
+
 def test_the_report_is_written(fit):
     fit(flags=("--report", "model.html"))
     assert "Always guessing the commonest class would get 33%" in Path("model.html").read_text()
