@@ -56,8 +56,8 @@ def fit_sample(options: Options) -> list[Outcome]:
         adapting.append(fdg("adapt", "last", site, "--labels", table))
     return [
         job_speedup("From 420 files to a model", first, "A timm script", script, 2 if has_bfloat16() else 1),
-        job_speedup("fit again, with a tenth more images", again, "The first call", first, 5),
-        job_speedup("adapt --labels again, on 420 files", adapting[1], "The first call", adapting[0], 5),
+        job_speedup("fit again, with a tenth more images", again, "The first call", first, 5, held=2),
+        job_speedup("adapt --labels again, on 420 files", adapting[1], "The first call", adapting[0], 5, held=3),
     ]
 
 

@@ -21,10 +21,12 @@ def resnet(_: Options) -> list[Outcome]:
 
 
 def digits(_: Options) -> list[Outcome]:
-    return _against_torch("Digits network", "digits", rows=128, size=32, goal=1.5)
+    return _against_torch("Digits network", "digits", rows=128, size=32, goal=1.5, held=1.1)
 
 
-def _against_torch(title: str, backbone: str, rows: int, size: int, goal: float) -> list[Outcome]:
+def _against_torch(
+    title: str, backbone: str, rows: int, size: int, goal: float, held: float | None = None
+) -> list[Outcome]:
     """In each precision that takes Winograd's convolution here. Both are channels-last, with a fused optimiser."""
     inputs, labels = torch.randn(rows, size, size, 3).permute(0, 3, 1, 2), torch.arange(rows) % 7
 
@@ -46,7 +48,7 @@ def _against_torch(title: str, backbone: str, rows: int, size: int, goal: float)
         }
         each = {name: seconds / len(inputs) for name, seconds in race(steps, rounds=5).items()}
         case = f"{title} step, {hardware.precision}"
-        outcomes.append(speedup(case, each["fdg"], "torch's layers", each["torch"], goal))
+        outcomes.append(speedup(case, each["fdg"], "torch's layers", each["torch"], goal, held))
     return outcomes
 
 

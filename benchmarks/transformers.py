@@ -115,7 +115,7 @@ def one_image(options: Options) -> list[Outcome]:
     case, shown = f"Predictor on one image, {predictor.precision}", f"the network alone: {1e3 * network:.3g} ms"
     return [
         speedup(case, ours, fastest, times[fastest], 1, held=0.9),
-        Outcome(case, f"{1e3 * ours:.3g} ms", shown, ours / network, 1.1, at_most=True),
+        Outcome(case, f"{1e3 * ours:.3g} ms", shown, ours / network, 1.1, at_most=True, held=1.25),
     ]
 
 

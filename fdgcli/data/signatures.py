@@ -98,9 +98,10 @@ def likely_copies(signatures: Signatures) -> tuple[Ints, Flags, Ints]:
     depth = max(0, math.ceil(math.log2(count / _LARGEST_LEAF)))
     leaf_size = math.ceil(count / 2**depth)
     crowds, is_common, found = np.full(count, np.inf, np.float32), np.zeros(count, bool), []
+    aligned = np.empty_like(points)
     for tree in range(_TREES):
         if tree % _TREES_OF_A_RULE == 0:
-            aligned = _aligned(points, rng.standard_normal(SIGNATURE_LENGTH, np.float32))
+            _align(points, rng.standard_normal(SIGNATURE_LENGTH, np.float32), aligned)
         leaves = np.resize(rng.permutation(count), (1, leaf_size * 2**depth))  # A few rows repeat, to fill the leaves.
         for heights in rng.standard_normal((depth, SIGNATURE_LENGTH), np.float32) @ aligned.T:
             half = leaves.shape[1] // 2
@@ -125,12 +126,11 @@ def likely_copies(signatures: Signatures) -> tuple[Ints, Flags, Ints]:
     return pairs[kept], ~is_common[pairs[kept]].any(axis=1), turns[kept]
 
 
-def _aligned(points: Floats, direction: Floats) -> Floats:
+def _align(points: Floats, direction: Floats, out: Floats) -> None:
     """Each point under the turn that takes it farthest in a direction."""
-    turns, aligned = (points @ (_TURN_MATRICES @ direction).T).argmax(axis=1), np.empty_like(points)
+    turns = (points @ (_TURN_MATRICES @ direction).T).argmax(axis=1)
     for turn, matrix in enumerate(_TURN_MATRICES):
-        aligned[turns == turn] = points[turns == turn] @ matrix
-    return aligned
+        out[turns == turn] = points[turns == turn] @ matrix
 
 
 def _compare(first: Signatures, second: Signatures, most_change: float = _MOST_CHANGE) -> tuple[Floats, Ints, Flags]:
