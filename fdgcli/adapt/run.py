@@ -74,9 +74,12 @@ def adapt_run(
     if site.unreadable:
         log.warning("Passed over files that cannot be read: %s.", name_unreadable(site.unreadable))
 
-    if stated is None and not np.isin(kept.checksums, site.checksums).any() and folder.spec().adaptation:
-        log.info("Without a mix or labels of these images there is nothing to learn, so the run stays as it is.")
-        return folder
+    has_own_head = folder.spec().adaptation and sha256(folder.weights_file) != sha256(parent.folder.weights_file)
+    if stated is None and has_own_head and not np.isin(kept.checksums, site.checksums).any():
+        raise FdgError(
+            f"{folder.path.name} is adapted to a site already, and without --mix or --labels there is nothing to "
+            f"learn. If these images are of that site, use it as it is. If not, use {parent.name}."
+        )
     if stated is not None and not len(kept.outputs) and len(site) < LEAST_IMAGES_OF_SITE:
         raise FdgError(f"A mix says too little of {counted(len(site), 'image')}. Give {LEAST_IMAGES_OF_SITE} or more.")
 

@@ -181,10 +181,10 @@ def test_the_thresholds_are_those_of_the_stated_mix(fdg, fitted):
     assert "never predicts disc" in fdg.fails("predict", rare, "site", "--positive", "disc")
 
 
-def test_an_adapted_run_stays_as_it_is_without_news_and_is_not_asked_the_same_again(fdg, parent, shapes):
+def test_an_adapted_run_is_not_undone_by_a_bare_call_or_asked_the_same_again(fdg, parent, shapes):
     first = fdg("adapt", parent, "site", "--ask", 10)["asked"]
-    adapted = fdg("adapt", parent, "site", *label(*first))
-    assert fdg("adapt", "last", shapes / "neon") == adapted
+    fdg("adapt", parent, "site", *label(*first))
+    assert f"If not, use {parent.name}" in fdg.fails("adapt", "last", shapes / "neon")
     assert set(first).isdisjoint(fdg("adapt", "last", "site", "--ask", 38, "--output", "more.csv")["asked"])
 
 
