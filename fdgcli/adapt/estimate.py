@@ -91,8 +91,8 @@ def rehearsed(run: Trained, stated: Shares | None = None, images: int = MOST_IMA
 def what_more_would_add(run: Trained) -> str:
     """For a call with neither a mix nor labels."""
     advice = "State the rough mix with --mix, such as --mix even, or label ten images or more with --ask."
-    before, with_mix = run.out_of_fold, rehearsed(run)
-    if not before or not with_mix or len(before.by_domain()) == 1:
+    before = run.out_of_fold
+    if not before or len(before.by_domain()) == 1 or not (with_mix := rehearsed(run)):
         return advice
     after, unadapted = (table.predictions.accuracy(domains_weigh_equally=True) for table in (with_mix, before))
     return (

@@ -74,8 +74,9 @@ def adapt_run(
     if site.unreadable:
         log.warning("Passed over files that cannot be read: %s.", name_unreadable(site.unreadable))
 
-    has_own_head = folder.spec().adaptation and sha256(folder.weights_file) != sha256(parent.folder.weights_file)
-    if stated is None and has_own_head and not np.isin(kept.checksums, site.checksums).any():
+    parent_weights = sha256(parent.folder.weights_file)
+    nothing_to_learn = stated is None and not np.isin(kept.checksums, site.checksums).any()
+    if nothing_to_learn and folder.spec().adaptation and sha256(folder.weights_file) != parent_weights:
         raise FdgError(
             f"{folder.path.name} is adapted to a site already, and without --mix or --labels there is nothing to "
             f"learn. If these images are of that site, use it as it is. If not, use {parent.name}."
@@ -86,7 +87,7 @@ def adapt_run(
     adaptation = {
         "revision": REVISION,
         "parent": parent.spec.identity,
-        "parent_weights": sha256(parent.folder.weights_file),
+        "parent_weights": parent_weights,
         "parent_calibration": parent.calibration and seal_of(parent.calibration.model_dump(mode="json"))[:16],
         "precision": precision_on(hardware.device, precision),
         "images": len(site),

@@ -266,10 +266,9 @@ class Search:
         if best.candidate.settings.tune:  # It may still have to be trained.
             left -= self._seconds(best)
         needed = self._seconds(entry, left)
-        return (
-            f"It needs about {needed:,.0f} s, and {max(left, 0):,.0f} s of the budget were left." * (needed >= left)
-            or None
-        )
+        if needed >= left:
+            return f"It needs about {needed:,.0f} s, and {max(left, 0):,.0f} s of the budget were left."
+        return None
 
 
 @contextmanager
