@@ -27,6 +27,7 @@ def visit(browser):
         if script:
             page.add_init_script(script)
         page.goto(address)
+        page.evaluate("new Promise(requestAnimationFrame)")
         return page
 
     yield open_file

@@ -68,10 +68,24 @@ def test_progress_and_undo_survive_a_reload(visit):
     page = visit(write())
     press(page, "3", "1")
     page.reload()
+    expect(page.get_by_text("2 of 4 done")).to_be_visible()
     press(page, "2")
     assert labels(page) == ["ring", "bar", "disc", ""]
     press(page, "Backspace", "Backspace")
-    assert labels(visit(PAGE)) == ["ring", "", "", ""]
+    again = visit(PAGE)
+    expect(again.get_by_text("1 of 4 done")).to_be_visible()
+    assert labels(again) == ["ring", "", "", ""]
+
+
+def test_storage_is_left_alone_until_the_first_frame(visit):
+    """Before it, Chromium gives one load in thirty of a local file a storage that keeps nothing."""
+    script = """
+        const storage = Object.getOwnPropertyDescriptor(window, "localStorage").get.bind(window);
+        Object.assign(window, { framed: false, reads: [] });
+        requestAnimationFrame(() => (framed = true));
+        Object.defineProperty(window, "localStorage", { get: () => (reads.push(framed), storage()) });
+    """
+    assert visit(write(), script=script).evaluate("reads") == [True]
 
 
 def test_a_new_page_at_the_same_address_inherits_no_answers(visit):

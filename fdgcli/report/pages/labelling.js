@@ -159,7 +159,7 @@ function actionFor({ key, ctrlKey, metaKey, altKey, target }) {
   }[key];
 }
 
-document.addEventListener("keydown", (event) => {
+function onKey(event) {
   const action = actionFor(event);
   if (action) {
     event.preventDefault();
@@ -169,7 +169,7 @@ document.addEventListener("keydown", (event) => {
     typed = "";
     search.focus();
   }
-});
+}
 
 function onClick(button, action) {
   button?.addEventListener("click", (event) => {
@@ -199,4 +199,9 @@ search.addEventListener("input", narrow);
 // The same page in another tab.
 window.addEventListener("storage", ({ key }) => key === storageKey && restore());
 window.addEventListener("beforeunload", (event) => unsaved && !byId("no-storage").hidden && event.preventDefault());
-restore();
+// A local file that asks for its storage while it loads now and then gets, from Chromium, an empty one that keeps
+// nothing. By the first frame that race is over, and before it nobody has seen an image to answer for.
+requestAnimationFrame(() => {
+  restore();
+  document.addEventListener("keydown", onKey);
+});
