@@ -16,6 +16,7 @@ from rich.table import Table
 
 from fdg_kernels.definitions import Floats, Ints
 from fdgcli import augment_dataset, fit_model
+from fdgcli.adapt.self_training import whitened_inputs
 from fdgcli.data.shards import Shards
 from fdgcli.data.splits import relabel
 from fdgcli.evaluate.trained import Trained
@@ -66,8 +67,8 @@ class HiddenSite:
         self.rows, self.source_rows = np.flatnonzero(is_here & (labels >= 0)), np.flatnonzero(~is_here)
         self.truths, self.source_truths = labels[self.rows], labels[self.source_rows]
         self.features = data.features(self.run.network, self.run.spec.settings, self.rows)
-        self.inputs = head_inputs(self.run.network, self.features)
-        self.logits = LinearHead.of(self.run.network)(self.inputs)
+        self.inputs = whitened_inputs(self.run, self.features)
+        self.logits = LinearHead.of(self.run.network)(head_inputs(self.run.network, self.features))
         self.class_count = self.logits.shape[1]
 
 

@@ -15,9 +15,8 @@ from ..evaluate.expectation import expectation_of
 from ..evaluate.out_of_fold import OutOfFold, at_mix
 from ..evaluate.trained import Trained
 from ..models.scoring import Predictions
-from ..train.head import head_inputs
 from .mix import Shares
-from .self_training import self_train
+from .self_training import self_train, whitened_inputs
 from .site import MOST_IMAGES
 
 _FOLDS = 10
@@ -77,7 +76,7 @@ def rehearsed(run: Trained, stated: Shares | None = None, images: int = MOST_IMA
     found, count = table.predictions, len(table.classes)
     logits = torch.tensor(found.log_probabilities)
     # Without features, the logits stand in for them, which understates the gain.
-    inputs = logits.clone() if table.features is None else head_inputs(run.network, torch.from_numpy(table.features))
+    inputs = logits.clone() if table.features is None else whitened_inputs(run, torch.from_numpy(table.features))
     for here in (np.flatnonzero(found.domains == domain) for domain in np.unique(found.domains)):
         truths = found.truths[here]
         mix = np.bincount(truths, minlength=count) / len(here) if stated is None else stated

@@ -37,12 +37,12 @@ from . import estimate
 from .kept_labels import KeptLabels
 from .labels import Label, by_image
 from .mix import Shares, parse_mix
-from .self_training import self_train
+from .self_training import self_train, whitened_inputs
 from .site import Site, decoded_chunks, name_unreadable, sample_of
 
 log = logging.getLogger(__name__)
 
-REVISION = 3  # Raise it when the same run, images, labels and mix start to give other weights.
+REVISION = 4  # Raise it when the same run, images, labels and mix start to give other weights.
 
 
 @dataclass(frozen=True)
@@ -135,10 +135,11 @@ def _adapt(run: Trained, site: Site, kept: KeptLabels, stated: Shares | None, wo
 
     head = LinearHead.of(run.network)
     head = LinearHead(head.weight.cpu(), head.bias.cpu())
-    inputs = head_inputs(run.network, torch.cat([site.features, torch.from_numpy(kept.features[~is_here])]))
+    features = torch.cat([site.features, torch.from_numpy(kept.features[~is_here])])
+    logits, inputs = head(head_inputs(run.network, features)), whitened_inputs(run, features)
     rows = np.where(is_here, np.searchsorted(site.checksums, kept.checksums), len(site) + (~is_here).cumsum() - 1)
-    logits, mix = head(inputs), parse_mix("even", classes) if stated is None else stated
-    new_head = self_train(logits, inputs, mix, rows, kept.outputs).merged_with(head)
+    mix = parse_mix("even", classes) if stated is None else stated
+    new_head = self_train(logits, inputs, mix, rows, kept.outputs).merged_with(head, run.statistics)
     used = [*["the stated mix of classes"] * (stated is not None), *[counted(len(rows), "label")] * bool(len(rows))]
     account = f"Adapted to {counted(len(site), 'image')}, with {' and '.join(used)}."
 

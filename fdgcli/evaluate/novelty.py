@@ -111,6 +111,9 @@ class ClassStatistics:
             cell_sizes=torch.cat([self.cell_sizes, cell_sizes]),
         )
 
+    def whitened(self, points: Tensor) -> Tensor:
+        return points - (points @ self.directions * self.damping) @ self.directions.T
+
     def to_bytes(self) -> bytes:
         return safetensors.torch.save({field.name: getattr(self, field.name).contiguous() for field in fields(self)})
 
@@ -120,8 +123,7 @@ class ClassStatistics:
 
     def _cosines(self, unit: Tensor) -> Tensor:
         images, classes = (
-            functional.normalize(points - (points @ self.directions * self.damping) @ self.directions.T, dim=1)
-            for points in (unit - self.middle, self.class_means)
+            functional.normalize(self.whitened(points), dim=1) for points in (unit - self.middle, self.class_means)
         )
         return images @ classes.T
 

@@ -72,19 +72,26 @@ class Ridge:
     """
 
     def __init__(self, centred: Tensor, weights: Tensor, penalty: float) -> None:
-        self._rows = centred.double()
-        self._weighted = self._rows * weights.to(self._rows)[:, None]
-        gram = self._rows.T @ self._weighted
-        gram.diagonal().add_(penalty * self._rows.square().sum(dim=1).mean().clamp(min=_TINY))
+        rows = centred.double()
+        self._roots = weights.to(rows).sqrt()[:, None]
+        self._rows, self._is_dual = self._roots * rows, len(rows) < rows.shape[1]  # The smaller system is solved.
+        self._penalty = penalty * rows.square().sum(dim=1).mean().clamp(min=_TINY)
+        gram = self._rows @ self._rows.T if self._is_dual else self._rows.T @ self._rows
+        gram.diagonal().add_(self._penalty)
         self._factor = torch.linalg.cholesky(gram)
 
     def weight_for(self, targets: Tensor) -> Tensor:
         """(outputs, width), from targets (rows, outputs)."""
-        return torch.cholesky_solve(self._weighted.T @ targets.double(), self._factor).T.to(targets)
+        weighted = self._roots * targets
+        if self._is_dual:
+            return (torch.cholesky_solve(weighted, self._factor).T @ self._rows).to(targets)
+        return torch.cholesky_solve(self._rows.T @ weighted, self._factor).T.to(targets)
 
     def leverages(self) -> Tensor:
         """The share of each row's fitted value that its own target gives."""
-        return (torch.cholesky_solve(self._rows.T, self._factor).T * self._weighted).sum(dim=1).float()
+        if self._is_dual:
+            return (1 - self._penalty * torch.cholesky_inverse(self._factor).diagonal()).float()
+        return (torch.cholesky_solve(self._rows.T, self._factor).T * self._rows).sum(dim=1).float()
 
 
 def ridge_classifier(
