@@ -33,7 +33,6 @@ class Candidate:
     settings: Settings
     number: int  # of its table in the file. A table with a list of steps gives several candidates.
     is_fallback: bool = False  # It is tried only where no earlier one can be.
-    is_preferred: bool = False  # It is slower than the first, and better on the whole, so it wins unless clearly worse.
 
     @cached_property
     def key(self) -> str:
@@ -55,7 +54,7 @@ def read_candidates(
     listed = CandidateFile.parse(read_toml(path), path)
     candidates: dict[str, Candidate] = {}
     for number, table in enumerate(listed.candidates, 1):
-        label, kind = table.pop("label", None), [bool(table.pop(key, False)) for key in ("fallback", "preferred")]
+        label, is_fallback = table.pop("label", None), bool(table.pop("fallback", False))
         named = [key for key in flatten(table) if key not in _NAMED_IN_ANY_CASE]
         for chosen in _each_length({"recipe": "probe", "method": "erm"} | flatten(listed.set) | flatten(table)):
             chosen |= choices
@@ -69,7 +68,7 @@ def read_candidates(
             more = describe({key: chosen[key] for key in named if not label or key == "steps"})
             size = f"{chosen.get('backbone', settings.backbone)} at {settings.image_size}"
             parts = (size, label, more) if label and not file else (size, recipe, settings.method, label, more)
-            candidate = Candidate(", ".join(map(str, filter(None, parts))), recipe, settings, number, *kind)
+            candidate = Candidate(", ".join(map(str, filter(None, parts))), recipe, settings, number, is_fallback)
             candidates.setdefault(seal_of(settings.content()), candidate)
     return list(candidates.values())
 

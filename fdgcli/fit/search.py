@@ -123,7 +123,7 @@ class Search:
                 entry.skipped = "A fallback was not needed."
             elif not has_room:
                 entry.skipped = "The first model makes too few mistakes for a gain to show."
-            elif doubt and self.has_default and not (entry.resizing or entry.candidate.is_preferred):
+            elif doubt and self.has_default and not entry.resizing:
                 entry.skipped = "The sources cannot tell whether another model is better."
         return [entry for entry in waiting if not entry.skipped]
 
@@ -139,7 +139,7 @@ class Search:
                 if not entry.skipped:
                     tried.add(entry.candidate.number)
                     self._scored(entry, best)
-            if entry.held_out and self._wins(entry.held_out, best, entry.candidate.is_preferred):
+            if entry.held_out and self._wins(entry.held_out, best):
                 best = entry
         return best
 
@@ -154,13 +154,10 @@ class Search:
         """The images that candidates are ranked on."""
         return sampled(entry.trainer.shards, self.sources, self.most_images)
 
-    def _wins(self, found: Predictions, best: Entry, is_preferred: bool = False) -> bool:
+    def _wins(self, found: Predictions, best: Entry) -> bool:
         assert best.held_out
-        groups = best.trainer.shards.groups
-        if is_preferred and not best.resizing:
-            return not is_clearly_better(best.held_out, found, groups, self.score)
         if self.has_default:
-            return is_clearly_better(found, best.held_out, groups, self.score)
+            return is_clearly_better(found, best.held_out, best.trainer.shards.groups, self.score)
         mine, theirs = ((self.score(part), -part.losses.mean()) for part in on_same_rows(found, best.held_out))
         return bool(mine > theirs)
 

@@ -19,6 +19,7 @@ from ..errors import FdgError, WeightsUnavailable, lacks_memory, unknown
 from ..spec import catalog, hub
 from ..spec.settings import Settings
 from ..spec.workspace import Workspace
+from .joined import Joined, towers_of
 from .unfilled import UnfilledParameters
 from .weights import WAYS_OUT, download_weights, load_weights
 
@@ -53,7 +54,7 @@ class Layout:
 def require_known(backbone: str) -> str:
     """The backbone's name in timm's registry."""
     model = catalog.backbone(backbone).model
-    if not timm.is_model(model):
+    if not timm.is_model(model) and not catalog.backbone(backbone).towers:
         renamed = {entry.model for entry in catalog.backbones().values()}
         raise unknown("backbone", backbone, [*catalog.backbones(), *set(timm.list_models()) - renamed])
     return model
@@ -64,6 +65,8 @@ def architecture_of(settings: Settings) -> str:
 
 
 def blank_backbone(settings: Settings, class_count: int) -> Any:
+    if towers := towers_of(settings):
+        return Joined([blank_backbone(tower, 0) for tower in towers], settings, class_count)
     model, options = architecture_of(settings), _options(settings, class_count)
     if hosted := settings.hub:
         # These come last, so that no repository can have timm read a file of its choice.
@@ -90,12 +93,12 @@ def initial_backbone(settings: Settings, class_count: int, file: Path | None, wo
         origin = f"{download} from a mirror" if download in workspace.config.mirrors else f"official {download}"
         return _loaded(settings, class_count, download_weights(download, workspace)), origin
 
+    if towers := towers_of(settings):
+        backbones, repositories = zip(*(_from_hub(tower, 0) for tower in towers), strict=True)
+        return Joined(backbones, settings, class_count), " and ".join(repositories)
     name, repository, files = hosted_weights(settings)
     if settings.hub or files == hub.OPEN_CLIP_FILES:
-        try:
-            return _loaded(settings, class_count, hub.hub_file(repository, *files)), repository
-        except WeightsUnavailable as error:
-            raise WeightsUnavailable(f"{error}\n{WAYS_OUT}") from None
+        return _from_hub(settings, class_count)
     logging.getLogger("timm").setLevel(logging.ERROR)
     try:
         return timm.create_model(name, pretrained=True, **_options(settings, class_count)), f"timm/{name}"
@@ -111,6 +114,14 @@ def initial_backbone(settings: Settings, class_count: int, file: Path | None, wo
         ) from None
 
 
+def _from_hub(settings: Settings, class_count: int) -> tuple[Any, str]:
+    _, repository, files = hosted_weights(settings)
+    try:
+        return _loaded(settings, class_count, hub.hub_file(repository, *files)), repository
+    except WeightsUnavailable as error:
+        raise WeightsUnavailable(f"{error}\n{WAYS_OUT}") from None
+
+
 def _loaded(settings: Settings, class_count: int, file: Path) -> Any:
     # Every weight of a linear probe is loaded or fitted, so none has to be drawn first.
     with UnfilledParameters() if settings.is_linear_probe else nullcontext():
@@ -123,6 +134,8 @@ def weights_digest(settings: Settings, workspace: Workspace) -> str | None:
     """Of the file on this machine behind a name of weights. None if there is no such name, or no file yet."""
     if not settings.pretrained or settings.weights.startswith("sha256:"):
         return None
+    if digests := [weights_digest(tower, workspace) for tower in towers_of(settings)]:
+        return "+".join(filter(None, digests)) if all(digests) else None
     download = catalog.backbone(settings.backbone).download
     if download and settings.weights == "default":
         files = [download_folder(download, workspace) / Path(file).name for file in workspace.download(download).files]
@@ -169,7 +182,7 @@ def has_fixed_size(backbone: str) -> bool:
         backbone = hub.hub_model(backbone.removeprefix(hub.PREFIX)).architecture
     model = catalog.backbone(backbone).model
     config = timm.get_pretrained_cfg(model)
-    return model in _SIZED or (config is not None and config.fixed_input_size)
+    return model in _SIZED or bool(catalog.backbone(backbone).towers) or bool(config and config.fixed_input_size)
 
 
 def _options(settings: Settings, class_count: int) -> dict[str, Any]:

@@ -42,8 +42,7 @@ def embed_with_exact_decisions(
 def _is_close(embedder: Embedder, found: Embedding, margins: Margins) -> Tensor:
     """A margin's gradient says how far noise moves it. A head that tells much alike images apart magnifies noise."""
     features = found.features.clone().requires_grad_()
-    head = embedder.network.backbone.get_classifier()
-    head = head[0] if isinstance(head, tuple) else head  # A distilled network has two.
+    head = embedder.network.last_layers[0]
     slope = head(features[..., None, None] if isinstance(head, nn.Conv2d) else features).flatten(1)
     doubt = max(_LEAST_DOUBT, _DOUBT_FOR_ERROR * embedder.error)
     noise = doubt * found.features.norm(dim=1) / math.sqrt(features.shape[1])  # in each feature

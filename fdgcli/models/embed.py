@@ -10,7 +10,6 @@ from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import torch
-from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor
 from torch.nn import functional
 
@@ -61,7 +60,7 @@ class Embedder:
     """Threads may share it. It follows a head that is refitted, but not a backbone that is trained on.
 
     `precision` is one of `INFERENCE_PRECISIONS`, and None is float32. The attribute is the one that is used.
-    Pooling and the head are always float32, since they are cheap and the most sensitive to rounding.
+    The head is always float32, and on a CPU so is the pooling: they are cheap, and the most sensitive to rounding.
     """
 
     def __init__(self, network: Network, precision: str | None = None) -> None:
@@ -110,7 +109,7 @@ class Embedder:
     def batch_size(self) -> int:
         if self.device.type == "cuda":
             return math.ceil(_BATCH_ON_GPU / max(1, self.network.image_size / 224) ** 2)
-        return _BATCH_OF_TRANSFORMER if type(self.network.backbone) is VisionTransformer else _BATCH_ON_CPU
+        return _BATCH_OF_TRANSFORMER if self.network.is_vision_transformer else _BATCH_ON_CPU
 
     @cached_property
     def error(self) -> float:
@@ -134,7 +133,7 @@ class Embedder:
 
 def read_out(network: Network, backbone_map: Tensor) -> Embedding:
     features = network.pool(last_map := network.with_tail(backbone_map))
-    if type(network.backbone) is VisionTransformer:  # Its head reads the features, and attention pooling takes time.
+    if network.is_vision_transformer:  # Its head reads the features, and attention pooling takes time.
         return Embedding(features, network.backbone.head(features))
     return Embedding(features, network.classify(last_map))
 

@@ -6,12 +6,13 @@ from typing import Any, TypeVar
 
 import torch
 from timm.layers import Attention, AttentionPoolLatent, LayerScale, Mlp
-from timm.models.vision_transformer import Block, VisionTransformer
+from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 from torch.nn import functional
 
 from fdg_kernels.layers import self_attention
 
+from .joined import Joined, bodies_of
 from .network import Network
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -46,7 +47,7 @@ def plain_linear(weight: Tensor, bias: Tensor, gelu: str | None) -> nn.Module:
 def is_plain_transformer(network: Network) -> bool:
     """Whether it is timm's own vision transformer, as SigLIP, DINOv2 and CLIP are, with no method inside it."""
     backbone = network.backbone
-    if type(backbone) is not VisionTransformer:
+    if not network.is_vision_transformer:
         return False
     body = (module for module in backbone.modules() if module is not backbone.head)  # The head is called as it is.
     has_hooks = any(module._forward_hooks or module._forward_pre_hooks for module in body)
@@ -56,7 +57,8 @@ def is_plain_transformer(network: Network) -> bool:
         and {type(block.ls1), type(block.ls2)} <= {LayerScale, nn.Identity}
         and type(block.attn.q_norm) is type(block.attn.k_norm) is nn.Identity
         and getattr(block.attn, "gate", None) is None
-        for block in backbone.blocks
+        for transformer in bodies_of(backbone)
+        for block in transformer.blocks
     )
 
 
@@ -66,15 +68,21 @@ def with_fused_blocks(network: Network, make_linear: MakeLinear, in_first_block:
 
     Where the head reads the class token alone, the last block works out no other, and the last map has only that one.
     """
-    backbone = network.backbone
-    reads_class_token = backbone.global_pool == "token" and backbone.attn_pool is None and network.tail is None
-    makers = [in_first_block or make_linear] + [make_linear] * (len(backbone.blocks) - 1)
-    blocks = [
-        FusedBlock(block, maker, class_token_only=reads_class_token and block is backbone.blocks[-1])
-        for block, maker in zip(backbone.blocks, makers, strict=True)
-    ]
-    pool = {"attn_pool": FoldedPool(backbone.attn_pool)} if FoldedPool.takes(backbone.attn_pool) else {}
-    return _with_children(network, backbone=_with_children(backbone, blocks=nn.Sequential(*blocks), **pool))
+
+    def fused(body: Any) -> Any:
+        reads_class_token = body.global_pool == "token" and body.attn_pool is None and network.tail is None
+        makers = [in_first_block or make_linear] + [make_linear] * (len(body.blocks) - 1)
+        blocks = [
+            FusedBlock(block, maker, class_token_only=reads_class_token and block is body.blocks[-1])
+            for block, maker in zip(body.blocks, makers, strict=True)
+        ]
+        pool = {"attn_pool": FoldedPool(body.attn_pool)} if FoldedPool.takes(body.attn_pool) else {}
+        return _with_children(body, blocks=nn.Sequential(*blocks), **pool)
+
+    if not isinstance(backbone := network.backbone, Joined):
+        return _with_children(network, backbone=fused(backbone))
+    towers = nn.ModuleList(_with_children(tower, backbone=fused(tower.backbone)) for tower in backbone.towers)
+    return _with_children(network, backbone=_with_children(backbone, towers=towers))
 
 
 class FusedBlock(nn.Module):

@@ -9,11 +9,11 @@ import torch
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
-from fdg_kernels.definitions import IMAGENET_MEAN, IMAGENET_STD
-
 from ..errors import FdgError
 from ..spec.settings import Settings
 from .backbones import Layout, stage_modules
+from .joined import bodies_of
+from .renormalise import Renormalise
 
 
 @dataclass(frozen=True)
@@ -32,24 +32,6 @@ class Output:
     def features(self) -> Tensor:
         """float32 (rows, width): what the last linear layer reads."""
         return self.network.pool(self.last_map).float()
-
-
-class Renormalise(nn.Module):
-    """From ImageNet's normalisation to that of a backbone's weights. A run saves it, as it does the weights."""
-
-    scale: Tensor
-    shift: Tensor
-
-    def __init__(self, backbone: Any) -> None:
-        super().__init__()
-        config = backbone.pretrained_cfg
-        values = (IMAGENET_MEAN, IMAGENET_STD, config.get("mean", IMAGENET_MEAN), config.get("std", IMAGENET_STD))
-        given_mean, given_std, mean, std = (torch.tensor(rgb)[:, None, None] for rgb in values)
-        self.register_buffer("scale", given_std / std)
-        self.register_buffer("shift", (given_mean - mean) / std)
-
-    def forward(self, images: Tensor) -> Tensor:
-        return images * self.scale + self.shift
 
 
 class AfterStage(nn.Module):
@@ -96,8 +78,7 @@ class Network(nn.Module):
         self.tail: nn.Module | None = None  # from tokens (B, N, channels) to the same shape
         self._probe()
         self.has_unit_features = settings.has_unit_features
-        last = backbone.get_classifier() if self.has_unit_features else ()
-        for layer in last if isinstance(last, tuple) else [last]:
+        for layer in self.last_layers if self.has_unit_features else ():
             layer.register_forward_pre_hook(_at_unit_length)
         for method in methods:
             method.attach(self)
@@ -177,6 +158,17 @@ class Network(nn.Module):
         return self
 
     @property
+    def last_layers(self) -> list[Any]:
+        """A distilled network has two."""
+        found = self.backbone.get_classifier()
+        return list(found) if isinstance(found, tuple) else [found]
+
+    @property
+    def is_vision_transformer(self) -> bool:
+        """Whether it is made of timm's own, and not of a subclass."""
+        return all(type(body) is VisionTransformer for body in bodies_of(self.backbone))
+
+    @property
     def channels(self) -> int:
         """The width of the last map."""
         try:
@@ -188,7 +180,7 @@ class Network(nn.Module):
     def _probe(self) -> None:
         """One blank image shows whether the backbone takes this size, and how wide its features are."""
         # timm's plain transformer also takes a batch of none, which saves a sixth of a short call of `predict`.
-        count = 0 if type(self.backbone) is VisionTransformer and not self.backbone.dynamic_img_size else 1
+        count = int(not self.is_vision_transformer or any(body.dynamic_img_size for body in bodies_of(self.backbone)))
         try:
             last_map = self.backbone.eval().forward_features(torch.zeros(count, 3, self.image_size, self.image_size))
             self._map_shape = (1, *last_map.shape[1:])

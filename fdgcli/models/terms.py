@@ -5,6 +5,7 @@ import timm
 from ..spec import catalog, hub
 from ..spec.base import read_toml
 from ..spec.settings import Settings
+from .joined import towers_of
 
 
 def terms_of(settings: Settings) -> str:
@@ -17,6 +18,8 @@ def terms_of(settings: Settings) -> str:
         return "No pretrained weights were used."
     if settings.weights.startswith("sha256:"):
         return "The starting weights came from a file or a run, whose terms apply."
+    if towers := towers_of(settings):
+        return " ".join(map(terms_of, towers))
     if settings.hub:
         stated = f"have the licence {settings.hub.licence}" if settings.hub.licence else "state no licence"
         card = f"https://huggingface.co/{settings.backbone.removeprefix(hub.PREFIX)}"

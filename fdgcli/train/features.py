@@ -32,7 +32,6 @@ from ..runtime.progress import ProgressBar
 from ..spec.settings import Settings
 from ..spec.workspace import Workspace
 from .feature_files import Checksums, FeatureFiles
-from .head import last_layers
 
 _IMAGES_IN_FILE = {"cpu": 256, "cuda": 1024}  # What a stopped job loses at most. A GPU idles between files.
 
@@ -116,7 +115,7 @@ class Features:
     @cached_property
     def _weights_digest(self) -> str:
         """By value, since a name can come to mean other weights."""
-        head = {id(parameter) for layer in last_layers(self.network) for parameter in layer.parameters()}
+        head = {id(parameter) for layer in self.network.last_layers for parameter in layer.parameters()}
         digest = xxhash.xxh3_128()
         for module in (self.network.renormalise, self.network.backbone):
             for tensor in (*module.parameters(), *module.buffers()):

@@ -1,7 +1,7 @@
 """A network's last linear layer, and how it is fitted: as a logistic regression, or as a ridge classifier."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -51,14 +51,9 @@ def head_inputs(network: Network, pooled: Tensor) -> Tensor:
     return functional.normalize(pooled, dim=1) if network.has_unit_features else pooled
 
 
-def last_layers(network: Network) -> list[Any]:
-    found = network.backbone.get_classifier()
-    return list(found) if isinstance(found, tuple) else [found]
-
-
 def classifiers(network: Network) -> list[nn.Linear | nn.Conv2d]:
     """The last layers, which must be linear."""
-    layers = last_layers(network)
+    layers = network.last_layers
     size = len(network.classes) * network.width
     if not all(isinstance(layer, nn.Linear | nn.Conv2d) and layer.weight.numel() == size for layer in layers):
         raise FdgError(f"The head of {network.backbone_name} is no linear layer. Use --recipe quick --set head_fit=0.")

@@ -13,6 +13,7 @@ from fdg_kernels.definitions import Floats
 from ..errors import FdgError, WeightsUnavailable, lacks_memory
 from ..files import seal_of
 from ..models.backbones import hosted_weights, weights_digest
+from ..models.joined import bodies_of, towers_of
 from ..models.network import Network
 from ..spec import hub
 from ..spec.settings import Settings
@@ -37,12 +38,13 @@ def text_weight(network: Network, settings: Settings, features: Tensor, workspac
     Example:
         logits = features @ text_weight(network, settings, features, workspace).T
     """
-    repository = _repository_of(settings)
+    settings = next(iter(towers_of(settings)), settings)  # Of joined towers, the first one speaks.
+    repository, width = _repository_of(settings), getattr(bodies_of(network.backbone)[0], "head_hidden_size", None)
     file = (
         workspace.features / "class-names" / seal_of([repository, weights_digest(settings, workspace), network.classes])
     )
     found = repository and (read_arrays(file) or _embed_names(repository, network.classes))
-    if not found or len(found["projection"]) != network.width:
+    if not found or len(found["projection"]) != width:
         raise FdgError(
             f"text_head needs a CLIP or SigLIP backbone with its own weights, and {settings.backbone} with "
             f"'{settings.weights}' has no text tower. Try --backbone vit_base_patch16_siglip_224."
@@ -51,6 +53,7 @@ def text_weight(network: Network, settings: Settings, features: Tensor, workspac
         file.parent.mkdir(parents=True, exist_ok=True)
         write_arrays(file, found)
     projection, names = (torch.from_numpy(found[name]).to(features.device) for name in ("projection", "names"))
+    projection = nn.functional.pad(projection, (0, 0, 0, network.width - len(projection)))
     return torch.div(names.T @ projection.T, (features @ projection).norm(dim=1).mean())
 
 

@@ -104,13 +104,6 @@ def test_a_slightly_better_candidate_wins_among_ones_own_and_does_not_replace_th
     assert [winners(fit(*pair, as_default=True)) for pair in pairs] == [[True, False]] * 2
 
 
-@pytest.mark.parametrize("data", ["shapes", "shapes/ink"])
-def test_a_preferred_candidate_wins_unless_it_is_clearly_worse(fit, data):
-    options = {"data": [data], "as_default": True}
-    assert winners(fit(BLIND, BLIND.replace("1e-9", "2e-9, preferred = true"), **options)) == [False, True]
-    assert winners(fit(GOOD, BLIND.replace("1e-9", "1e-9, preferred = true"), **options)) == [True, False]
-
-
 def test_with_one_source_the_default_is_kept_and_the_range_is_wide(fit, shapes):
     outcome = fit(BLIND, GOOD, data=[shapes / "ink"], as_default=True)
     assert "cannot tell" in reasons(outcome)[1]
