@@ -27,7 +27,6 @@ def visit(browser):
         if script:
             page.add_init_script(script)
         page.goto(address)
-        page.evaluate("new Promise(requestAnimationFrame)")
         return page
 
     yield open_file

@@ -25,6 +25,16 @@ SIXTY = [*(f"kind_{letter}{n}" for letter in "abc" for n in range(19)), "open", 
 PROBE = ("--recipe", "probe", "--method", "erm")
 
 
+@pytest.fixture
+def visit(visit):
+    def until_it_is_ready(*arguments, **options):
+        page = visit(*arguments, **options)
+        expect(page.locator("#count")).to_contain_text("done")
+        return page
+
+    return until_it_is_ready
+
+
 def write(classes=CLASSES, paths=("a.png", "b.png", "c.png", "d.png")):
     write_labelling_page(PAGE, "ask.csv", classes, [Question(path, picture=PICTURE) for path in paths])
     return PAGE
@@ -77,13 +87,13 @@ def test_progress_and_undo_survive_a_reload(visit):
     assert labels(again) == ["ring", "", "", ""]
 
 
-def test_storage_is_left_alone_until_the_first_frame(visit):
-    """Before it, Chromium gives one load in thirty of a local file a storage that keeps nothing."""
+def test_storage_is_left_alone_until_the_browser_has_answered(visit):
+    """Before that, Chromium gives one load in thirty a storage that keeps nothing."""
     script = """
         const storage = Object.getOwnPropertyDescriptor(window, "localStorage").get.bind(window);
-        Object.assign(window, { framed: false, reads: [] });
-        requestAnimationFrame(() => (framed = true));
-        Object.defineProperty(window, "localStorage", { get: () => (reads.push(framed), storage()) });
+        Object.assign(window, { answered: false, reads: [] });
+        navigator.locks.query().then(() => (answered = true));
+        Object.defineProperty(window, "localStorage", { get: () => (reads.push(answered), storage()) });
     """
     assert visit(write(), script=script).evaluate("reads") == [True]
 

@@ -199,9 +199,9 @@ search.addEventListener("input", narrow);
 // The same page in another tab.
 window.addEventListener("storage", ({ key }) => key === storageKey && restore());
 window.addEventListener("beforeunload", (event) => unsaved && !byId("no-storage").hidden && event.preventDefault());
-// A local file that asks for its storage while it loads now and then gets, from Chromium, an empty one that keeps
-// nothing. By the first frame that race is over, and before it nobody has seen an image to answer for.
-requestAnimationFrame(() => {
+// Chromium silently gives an empty storage that keeps nothing to a page which asks before the browser's own process
+// has taken note of it. Any answer from that process shows that it has.
+Promise.allSettled([navigator.locks?.query()]).then(() => {
   restore();
   document.addEventListener("keydown", onKey);
 });
