@@ -41,6 +41,17 @@ def with_bursts(entries: list[Entry], signatures: Signatures, pictures: Ints) ->
     return named
 
 
+def in_same_burst(new: Sequence[Entry], seen: Sequence[Entry], signatures: Signatures) -> dict[int, int]:
+    """For those of `new` that go on with a burst of `seen`, or lie between its frames: the place of such a frame.
+
+    They may lie in other folders, so the files' own names give the order. `signatures` are of `new` and then `seen`.
+    """
+    together = [Entry("", entry.label, entry.path.rpartition("/")[2]) for entry in (*new, *seen)]
+    bursts = [entry.group for entry in with_bursts(together, signatures, np.arange(len(together)))]
+    frames = {burst: place for place, burst in enumerate(bursts[len(new) :]) if burst}
+    return {place: frames[burst] for place, burst in enumerate(bursts[: len(new)]) if burst in frames}
+
+
 def _lacks_subject(entry: Entry) -> bool:
     """A photo's variants are only copies of it."""
     return not entry.group or entry.group.endswith(VARIANTS)

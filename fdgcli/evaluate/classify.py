@@ -17,7 +17,7 @@ from ..errors import FdgError, first_few
 from ..methods.plugins import PluginSource
 from ..spec.workspace import Workspace
 from .abstention import statistics_of
-from .novelty import LEAST_IMAGES_OF_SITE
+from .novelty import FAR, LEAST_IMAGES_OF_SITE
 from .predictor import Prediction, Predictor
 from .trained import Trained
 
@@ -118,15 +118,17 @@ def predict_images(
 
     drift, is_far, most_unusual = None, None, []
     if statistics and len(site := torch.cat(sample)) >= LEAST_IMAGES_OF_SITE:
-        drift, is_far = statistics.drift(site), statistics.is_far(site)
+        drift = statistics.drift(site)
+        is_far = drift > FAR
         readable = (str(answer["path"]) for answer in predictions if not answer["error"])
         farthest = heapq.nlargest(_MOST_UNUSUAL, zip(novelties, readable, strict=True))
         most_unusual = [UnusualImage(path=path, novelty=novelty) for novelty, path in farthest]
     if is_far:
+        is_few = len(places) <= _FEW_IMAGES
         log.warning(
             "These images lie far from all that the run has seen, so its accuracy may be much lower than expected. "
-            "To adapt it to them, run: %s",
-            shlex.join(["fdg", "adapt", str(trained.folder.path), str(places[0]) if len(places) == 1 else "FOLDER"]),
+            "To label some and adapt it to them, run: %s --ask 40",
+            shlex.join(["fdg", "adapt", str(trained.folder.path), *(map(str, places) if is_few else ["FOLDER"])]),
         )
     return PredictedImages(
         run=str(trained.folder.path),

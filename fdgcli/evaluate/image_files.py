@@ -11,7 +11,9 @@ from fdg_kernels.definitions import Images, Ints
 from fdg_kernels.threads import available_cores
 
 from ..augment.decoders import CpuDecoder
+from ..data.bursts import with_bursts
 from ..data.images import ALL_BITS
+from ..data.signatures import Signatures
 from ..data.sources import checks
 from ..data.sources.entries import Entry
 from ..data.sources.find import Source
@@ -53,10 +55,17 @@ class ImageFiles:
         self.paths = [entry.path for entry in entries]
         self.labels: Ints = np.searchsorted(self.class_names, [entry.label for entry in entries])
         self.domains: Ints = np.searchsorted(self.domain_names, [entry.domain for entry in entries])
+        self.entries, self.may_have_bursts = entries, "group" not in hints.given
         self.subjects = hashed(entry.group for entry in entries)
         self.groups: Ints = groups_of(self.subjects)  # equal for the rows of one subject
         self._size, self._bits, self._padded = size, bits, padded
         self._decoders: dict[tuple[int, bool], CpuDecoder] = {}
+
+    def group_bursts(self, signatures: Signatures) -> None:
+        """Only the pixels tell them, so they are added by whoever has read all the images."""
+        if self.may_have_bursts:
+            entries = with_bursts(self.entries, signatures, np.arange(len(self.paths)))
+            self.groups = groups_of(hashed(entry.group for entry in entries))
 
     def read(self, rows: Ints) -> Images:
         return self.read_as(rows, self._size, self._padded)

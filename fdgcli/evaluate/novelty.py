@@ -95,9 +95,6 @@ class ClassStatistics:
         shift = (unit - self.cell_means[nearest]).mean(dim=0).square().sum()
         return float((shift / self.cell_variance - by_chance).clamp(min=0)) if self.cell_variance > 0 else 0.0
 
-    def is_far(self, features: Tensor) -> bool:
-        return self.drift(features) > FAR
-
     def at_site(self, features: Tensor) -> Self:
         """For a run that is adapted to a site, so that its drift counts from there.
 

@@ -12,10 +12,12 @@ import xxhash
 
 from fdg_kernels.definitions import Images, Ints
 
+from ..data.bursts import in_same_burst
 from ..data.copies import CopyFinder, describe_leaks
 from ..data.manifest import TRAIN, VALIDATION
 from ..data.shards import Shards
-from ..data.signatures import SignatureIndex, signatures_of
+from ..data.signatures import SignatureIndex, Signatures, signatures_of
+from ..data.sources.entries import Entry
 from ..data.subjects import hashed, is_frame, numbered_apart
 from ..errors import FdgError
 from ..models.embed import row_batches
@@ -84,6 +86,8 @@ def copies_in_files(run: Trained, workspace: Workspace, files: ImageFiles) -> tu
     not be checked."""
     found, notes, of_subjects = SeenCopies(Copies(files), Copies(files)), list[str](), list[_OfSubject]()
     lookups = defaultdict[tuple[int, bool], list[Lookup]](list)  # by the size and the padding that they need
+    own_shape, signatures, sources = (run.result.stored_size, run.result.padded), [], []
+    lookups[own_shape] = []
     for folder, lacks_parent in _lineage(run.folder):
         result, shards = folder.result(), None
         try:
@@ -92,6 +96,7 @@ def copies_in_files(run: Trained, workspace: Workspace, files: ImageFiles) -> tu
             pass
         else:
             trained, validated = source_rows(folder, shards)
+            sources.append((shards, trained, validated))
             rows, classes = np.concatenate([trained, validated]), hashed(shards.class_names).tolist()
             # Where an image is among both, the finder gives the row that comes first.
             lookup = partial(_find_in_shards, shards, CopyFinder(shards, rows), set(trained.tolist()))
@@ -123,9 +128,13 @@ def copies_in_files(run: Trained, workspace: Workspace, files: ImageFiles) -> tu
                 files.read_as(rows, size, padded),
                 [files.class_names[label] for label in files.labels[rows]],
             )
+            signatures += [signatures_of(images)] if (size, padded) == own_shape else []
             for place, original, was_trained_on in (match for lookup in of_shape for match in lookup(images, names)):
                 (found.trained if was_trained_on else found.validated).originals.setdefault(int(rows[place]), original)
     _add_subjects(found, files, of_subjects)
+    files.group_bursts(of_files := np.concatenate(signatures))
+    for shards, *parts in sources if files.may_have_bursts else ():
+        _add_bursts(found, files, of_files, shards, *parts)
     is_labelled = np.isin(files.subjects, np.array(labelled_subjects(run.folder), np.uint64))
     found.trained.same_subject.update(dict.fromkeys(np.flatnonzero(is_labelled).tolist(), ""))
     return found, notes
@@ -146,6 +155,22 @@ def _add_subjects(found: SeenCopies, files: ImageFiles, seen: Sequence[_OfSubjec
             image.subject: image.path for image in reversed(seen) if image.was_trained_on == (kind is found.trained)
         }
         kind.same_subject.update({row: paths[subject] for row, subject in enumerate(subjects) if subject in paths})
+
+
+def _add_bursts(
+    found: SeenCopies, files: ImageFiles, signatures: Signatures, shards: Shards, trained: Ints, validated: Ints
+) -> None:
+    """A source's frames have a subject, which `augment` gave them."""
+    new = np.setdiff1d(np.flatnonzero(files.subjects == 0), [*found.trained.originals | found.validated.originals])
+    frames = np.intersect1d(np.r_[trained, validated], np.flatnonzero(shards.subjects))
+    for domain in np.unique(shards.domains[frames]) if len(new) else ():
+        rows = frames[shards.domains[frames] == domain]
+        seen = [Entry("", shards.class_names[shards.labels[row]], shards.paths[row]) for row in rows]
+        both = np.concatenate([signatures[new], shards.picture_index().signatures[rows]])
+        is_trained = np.isin(rows, trained)
+        for place, frame in in_same_burst([files.entries[row] for row in new], seen, both).items():
+            kind = found.trained if is_trained[frame] else found.validated
+            kind.same_subject.setdefault(int(new[place]), seen[frame].path)
 
 
 def _find_in_shards(

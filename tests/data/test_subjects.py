@@ -236,3 +236,20 @@ def test_eval_refuses_known_patients_alone_and_the_advice_works(fdg, tmp_path, d
     file = scans(tmp_path / "much later", visits("c", [20, 26]))
     message = fdg.fails("eval", descendant[0]["run"], "--data", file)
     assert scored(fdg, descendant[0], file, *message.rpartition(" add ")[2].split()) == 4
+
+
+def recordings(root, clips, frames):
+    """Nothing but the pixels tells a clip. Each pans over a scene of its own."""
+    names = {f"{'xy'[clip % 2]}/{100 * clip + k:04}.png": (clip, k) for clip in clips for k in frames}
+    return save(root, {name: scene(clip, 96)[20:68, k : k + 48] for name, (clip, k) in names.items()})
+
+
+@pytest.mark.parametrize(("seen", "later"), [(range(8), range(8, 14)), (range(0, 16, 2), range(1, 13, 2))])
+def test_eval_leaves_out_further_frames_of_a_sources_bursts_and_resamples_whole_bursts(fdg, tmp_path, seen, later):
+    prepare(fdg, recordings(tmp_path / "own", range(10), seen))
+    fdg("train", "--backbone", "digits", "--recipe", "probe", "--method", "erm", "--target", "none")
+    (scored,) = fdg("eval", "last", "--data", recordings(tmp_path / "new", range(6, 18), later))["runs"]
+    assert np.sum(scored["confusion"]) == 8 * 6
+    assert scored["groups"] == 8
+    (unguarded,) = fdg("eval", "last", "--data", tmp_path / "new", "--columns", "group=")["runs"]
+    assert np.sum(unguarded["confusion"]) > 8 * 6

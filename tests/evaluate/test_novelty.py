@@ -1,4 +1,5 @@
 import json
+import shlex
 import shutil
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from fdgcli.augment.decoders import CpuDecoder
 from fdgcli.evaluate.calibration import Calibration, Cut
 from fdgcli.evaluate.classify import predict_images
 from fdgcli.evaluate.export import export_run
-from fdgcli.evaluate.novelty import ClassStatistics
+from fdgcli.evaluate.novelty import FAR, ClassStatistics
 from fdgcli.models.embed import to_inputs
 from fdgcli.spec.runs import RunFolder
 
@@ -56,8 +57,8 @@ def test_at_a_new_site_an_unknown_class_is_rejected_and_the_others_are_kept(sour
 @pytest.mark.parametrize(("classes", "count"), [(range(5), 60), ([2], 10)])
 def test_a_site_is_far_whatever_its_classes_until_the_run_is_adapted(sources, classes, count):
     statistics, site = ClassStatistics.fit(*sources), draw(classes, 4, count)[0]
-    assert statistics.is_far(site) and not statistics.is_far(draw(classes, 1, count, seed=1)[0])
-    assert not statistics.at_site(site).is_far(draw(classes, 4, count, seed=1)[0])
+    assert statistics.drift(site) > FAR > statistics.drift(draw(classes, 1, count, seed=1)[0])
+    assert statistics.at_site(site).drift(draw(classes, 4, count, seed=1)[0]) < FAR
 
 
 @pytest.mark.parametrize(
@@ -74,7 +75,8 @@ def test_predict_and_the_onnx_file_reject_the_same_images(fdg, prepared, shapes,
     (noise := tmp_path / "new site").mkdir()
     for number, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (12, 32, 32, 3), np.uint8)):
         Image.fromarray(pixels).save(noise / f"{number}.png")
-    assert fdg("predict", run, noise)["far_from_sources"] and f"fdg adapt {run} '{noise}'" in fdg.stderr
+    assert fdg("predict", run, noise)["far_from_sources"]
+    assert len(fdg(*shlex.split(fdg.stderr.partition("run: fdg ")[2].splitlines()[0]))["asked"]) == 12
     assert fdg("predict", run, shapes / "ink")["far_from_sources"] is False and "fdg adapt" not in fdg.stderr
 
     exported = export_run("last", accuracy=50)

@@ -9,6 +9,8 @@ from sklearn.linear_model import Ridge
 
 from fdgcli.fit.review import label_margins
 
+from ..support import make_dataset
+
 
 def rows_of(file):
     return list(csv.DictReader(Path(file).read_text().splitlines()))
@@ -66,3 +68,8 @@ def test_domains_and_patients_from_columns_come_back_and_a_hidden_domain_is_not_
     rows = rows_of("review.csv")
     assert {(row["domain"], row["reason"]) for row in rows[60:]} == {("clinic-s", "")}
     assert len({row["group"] for row in rows}) == 45
+
+
+def test_the_table_is_a_source_even_where_a_class_is_called_na(fit, fdg, tmp_path):
+    fit(data=[make_dataset(tmp_path / "regions", classes=("EU", "NA", "SA"))], flags=["--review", "review.csv"])
+    assert fdg("augment", "review.csv", "--size", 16, "--levels", 0)["classes"] == ["EU", "NA", "SA"]

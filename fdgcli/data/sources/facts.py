@@ -51,6 +51,9 @@ class Facts:
             labels, chosen["label"] = marked, "a column for each class"
         roles, rows = columns.roles_of(chosen.get("split", ""), splits) | {"": role}, dict[str, int]()
         missing, omitted, spoilt = (set(filter(form.fullmatch, set(labels))) for form in (_MISSING, NO_LABEL, _NO_NAME))
+        # NA is a class where an image with that label lies in a folder of that name.
+        pairs = zip(labels, paths, strict=False)
+        missing -= {label for label, path in pairs if label in missing and label in Path(str(path)).parent.parts}
         unlabelled = []
         for row, path in enumerate(paths):
             label, domain, split = (cells[row] if cells else "" for cells in (labels, domains, splits))
@@ -58,10 +61,10 @@ class Facts:
                 raise table.fault(row, f"{unknown('split', split, ROLE_NAMES)} For fdg's own, add --columns split=")
             if label in omitted or (label in missing and (not label or table.is_export or roles[split] == TEST)):
                 unlabelled.append(table.place(row))
-            elif label in missing or (domains and not domain):
-                raise table.fault(
-                    row, f"the label {label} stands for none." if label in missing else "the domain is empty."
-                )
+            elif label in missing:
+                raise table.fault(row, f"the label {label} stands for none.")
+            elif domains and not domain:
+                raise table.fault(row, "the domain is empty.")
             elif label in spoilt:
                 raise table.fault(row, f"expected one name or number, not {label!r:.80}.")
             elif isinstance(path, FdgError):
