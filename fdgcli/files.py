@@ -84,7 +84,7 @@ def exclusive(folder: Path) -> Iterator[None]:
         lock.acquire()
         _waits.append(time.monotonic() - began)
     try:
-        for leftover in folder.glob(f".*{PARTIAL}"):
+        for leftover in (*folder.glob(f".*{PARTIAL}"), *folder.glob(".tmp??????")):  # The last are safetensors'.
             leftover.unlink()
         yield
     finally:

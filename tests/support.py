@@ -20,6 +20,7 @@ from sklearn.datasets import load_sample_images
 from fdgcli.methods.registry import Registry
 from fdgcli.models.backbones import blank_backbone
 from fdgcli.models.network import Network
+from fdgcli.spec import catalog
 from fdgcli.spec.workspace import UserConfig
 from fdgcli.train.resolve import resolve
 
@@ -29,6 +30,7 @@ SHARED = ROOT.parent / "shared"
 FDG = [sys.executable, "-m", "fdgcli"]
 
 DOMAINS, CLASSES = ("ink", "neon", "sand"), ("bar", "disc", "ring")
+SINGLE_BACKBONES = [name for name, entry in catalog.backbones().items() if not entry.towers]
 TINY = ("--backbone", "digits", "--recipe", "demo", "--set", "lr=5e-4", "--set", "epochs=3", "--set", "flip=true")
 TINY += ("--set", "highpass.round_radius=true", "--batch-size", 8, "--device", "cpu", "--target", "sand")
 

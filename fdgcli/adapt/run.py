@@ -1,6 +1,7 @@
 """A run for one site, from its parent to its folder."""
 
 import logging
+import shutil
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -22,8 +23,9 @@ from ..evaluate.abstention import statistics_of
 from ..evaluate.novelty import LEAST_IMAGES_OF_SITE
 from ..evaluate.seen_images import source_rows
 from ..evaluate.trained import DataMissing, Trained
-from ..files import exclusive, seal_of, sha256, write_bytes, write_json
+from ..files import atomic, exclusive, seal_of, write_bytes, write_json
 from ..methods.registry import Registry
+from ..models.checkpoints import write_state
 from ..models.embed import precision_on
 from ..runtime.hardware import Hardware
 from ..runtime.progress import ProgressBar
@@ -31,7 +33,6 @@ from ..spec.runs import RUN_FORMAT, RunFolder
 from ..spec.workspace import Workspace
 from ..train.head import LinearHead, classifiers, head_inputs
 from ..train.lineage import Seen, labelled_at_site, labelled_subjects
-from ..train.run import weights_of
 from ..train.run_index import RunIndex
 from . import estimate
 from .kept_labels import KeptLabels
@@ -74,9 +75,9 @@ def adapt_run(
     if site.unreadable:
         log.warning("Passed over files that cannot be read: %s.", name_unreadable(site.unreadable))
 
-    parent_weights = sha256(parent.folder.weights_file)
+    parent_weights = parent.folder.weights_checksum()
     nothing_to_learn = stated is None and not np.isin(kept.checksums, site.checksums).any()
-    if nothing_to_learn and folder.spec().adaptation and sha256(folder.weights_file) != parent_weights:
+    if nothing_to_learn and folder.spec().adaptation and folder.weights_checksum() != parent_weights:
         raise FdgError(
             f"{folder.path.name} is adapted to a site already, and without --mix or --labels there is nothing to "
             f"learn. If these images are of that site, use it as it is. If not, use {parent.name}."
@@ -184,7 +185,7 @@ def _unadapted(folder: RunFolder, workspace: Workspace) -> RunFolder:
         return folder
     for place in (Workspace(folder.path.resolve().parent.parent), workspace):
         parent = RunIndex(place).folder_of(spec.model_copy(update={"adaptation": None}))
-        if parent.finished and sha256(parent.weights_file) == spec.adaptation["parent_weights"]:
+        if parent.finished and parent.weights_checksum() == spec.adaptation["parent_weights"]:
             log.info("%s is adapted already, so this starts again from %s.", folder.path.name, parent.path.name)
             return parent
     log.warning("%s is adapted already, and the run that it came from is gone, so this goes on.", folder.path.name)
@@ -193,6 +194,8 @@ def _unadapted(folder: RunFolder, workspace: Workspace) -> RunFolder:
 
 def _repeats_of_sources(run: Trained, site: Site, rows: Ints, outputs: Ints, workspace: Workspace) -> list[int]:
     """Those of the site's labelled `rows` whose picture or subject the run has learnt from, and so are no test."""
+    if not len(rows):
+        return []
     try:
         shards = Shards(run.data_folder(workspace))
     except DataMissing:
@@ -218,10 +221,11 @@ def _write(run: RunFolder, parent: Trained, head: LinearHead | None, site: Site,
     write_bytes(run.metrics_file, parent.folder.metrics_file.read_bytes())
     Seen.by(parent.folder, workspace).plus(site.signatures).write(run)
     if head is None:
-        write_bytes(run.weights_file, parent.folder.weights_file.read_bytes())
+        with atomic(run.weights_file) as copy:
+            shutil.copyfile(parent.folder.weights_file, copy)
     else:
         head.store_in(parent.network)
-        write_bytes(run.weights_file, weights_of(parent.network))
+        write_state(run.weights_file, parent.network.state_dict())
 
 
 def _finish(

@@ -117,16 +117,17 @@ def initial_backbone(settings: Settings, class_count: int, file: Path | None, wo
 def _from_hub(settings: Settings, class_count: int) -> tuple[Any, str]:
     _, repository, files = hosted_weights(settings)
     try:
-        return _loaded(settings, class_count, hub.hub_file(repository, *files)), repository
+        file = hub.hub_file(repository, *files)
+        return _loaded(settings, class_count, file, mapped=settings.is_linear_probe), repository
     except WeightsUnavailable as error:
         raise WeightsUnavailable(f"{error}\n{WAYS_OUT}") from None
 
 
-def _loaded(settings: Settings, class_count: int, file: Path) -> Any:
+def _loaded(settings: Settings, class_count: int, file: Path, *, mapped: bool = False) -> Any:
     # Every weight of a linear probe is loaded or fitted, so none has to be drawn first.
     with UnfilledParameters() if settings.is_linear_probe else nullcontext():
         backbone = blank_backbone(settings, class_count)
-    load_weights(backbone, file, settings.backbone)
+    load_weights(backbone, file, settings.backbone, mapped=mapped)
     return backbone
 
 

@@ -1,7 +1,9 @@
-"""Reads files of weights without running the code that a pickle can hold."""
+"""Writes files of weights, and reads them without running the code that a pickle can hold."""
 
 import argparse
+import os
 import pickle
+import re
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,12 +15,29 @@ import torch
 from torch import Tensor
 
 from ..errors import FdgError, first_few
+from ..files import atomic
 
 State = dict[str, Tensor]
 
 # Where training scripts keep the weights, and what DDP, torch.compile and Lightning put before each name.
 _WRAPPERS = ("model", "state_dict", "model_state_dict", "model_state", "net", "network", "weights")
 _PREFIXES = ("module.", "_orig_mod.", "model.", "net.", "network.", "backbone.")
+
+
+def write_state(file: Path, state: State) -> None:
+    """Straight from the tensors, since copies of a large model take longer than the disk. Tied ones are parted."""
+    owners = {value.untyped_storage().data_ptr(): key for key, value in state.items()}.values()
+    apart = {key: value.to("cpu", copy=key not in owners).contiguous() for key, value in state.items()}
+    with atomic(file) as temporary:
+        temporary.touch()
+        mode = temporary.stat().st_mode
+        try:
+            safetensors.torch.save_file(apart, temporary)
+        except safetensors.SafetensorError as error:
+            if found := re.search(r"os error (\d+)", str(error)):
+                raise OSError(int(found[1]), os.strerror(int(found[1])), str(file)) from None
+            raise
+        temporary.chmod(mode)  # safetensors lets only the owner read its files.
 
 
 def read_state(file: Path) -> State:

@@ -18,8 +18,11 @@ _TRUNK = "visual.trunk."  # where an OpenCLIP model keeps an image tower of timm
 _BESIDE_BACKBONE = ("tail.", "stage_methods.", "renormalise.")  # in the weights of a run
 
 
-def load_weights(backbone: Any, file: Path, name: str) -> None:
-    """The classifier is loaded too if it fits, so a model with its original classes is the original."""
+def load_weights(backbone: Any, file: Path, name: str, *, mapped: bool = False) -> None:
+    """The classifier is loaded too if it fits, so a model with its original classes is the original.
+
+    `mapped` weights stay in their file, which saves the time of a copy. That file must never change.
+    """
     blank = backbone.state_dict()
     state = read_state(run.weights_file if (run := run_of(file)) else file)
     if any(key.startswith(_BESIDE_BACKBONE) for key in state) and any(key.startswith("backbone.") for key in state):
@@ -39,7 +42,7 @@ def load_weights(backbone: Any, file: Path, name: str) -> None:
     if not all(key in state and state[key].shape == value.shape for key, value in blank_head.items()) or not blank_head:
         state = {key: value for key, value in state.items() if not key.startswith(heads)} | blank_head
     require_fit(state, blank, file, name)
-    backbone.load_state_dict(blank | state)
+    backbone.load_state_dict(blank | {key: state[key].to(blank[key].dtype) for key in state}, assign=mapped)
 
 
 def download_weights(name: str, workspace: Workspace) -> Path:

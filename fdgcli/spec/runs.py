@@ -195,6 +195,10 @@ class RunFolder:
             if checksums and checksums.get(file.name) != sha256(file):
                 raise self._damaged(file, "is damaged: it does not match its checksum")
 
+    def weights_checksum(self) -> str:
+        """The recorded one, if the run has a record. Loading the run checks it."""
+        return self.result().checksums.get(self.weights_file.name) or sha256(self.weights_file)
+
     def summary(self) -> dict[str, Any]:
         """The run's entry in `--json` output."""
         result = self.result().model_dump(exclude={"checksums"})

@@ -9,16 +9,16 @@ from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
-import safetensors.torch
 import torch
 from torch import nn
 
 from ..data.shards import Shards
 from ..data.splits import Split, split_for
 from ..errors import FdgError
-from ..files import exclusive, write_bytes, write_json
+from ..files import exclusive, write_json
 from ..methods.registry import Registry
 from ..models.backbones import initial_backbone, weights_digest
+from ..models.checkpoints import write_state
 from ..models.network import Network
 from ..runtime.hardware import Hardware
 from ..runtime.progress import ProgressBar, no_progress
@@ -151,7 +151,7 @@ class Trainer:
             | {name: version(name) for name in _LIBRARIES},
             notes=tuple(noted),
         )
-        write_bytes(folder.weights_file, weights_of(work.network))
+        write_state(folder.weights_file, work.network.state_dict())
         seen.plus_rows(shards, split.source_rows, split.train).write(folder)
         folder.finish(result)
 
@@ -164,12 +164,6 @@ class Trainer:
             }
             for part, rows in parts.items()
         }
-
-
-def weights_of(network: Network) -> bytes:
-    """The content of a run's `model.safetensors`."""
-    state = network.state_dict()
-    return safetensors.torch.save({key: value.cpu().contiguous().clone() for key, value in state.items()})
 
 
 def _warned(found: Iterable[str]) -> list[str]:

@@ -1,6 +1,7 @@
 import argparse
 import io
 import json
+import resource
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,8 @@ import torchvision
 from safetensors.torch import save_file
 
 from fdgcli import FdgError, load_model
+from fdgcli.errors import explain
+from fdgcli.models.checkpoints import read_state, write_state
 from fdgcli.models.hed import Hed
 from fdgcli.models.weights import load_weights
 
@@ -156,3 +159,24 @@ def test_other_bytes_behind_a_name_make_another_run(fdg, prepared, tmp_path, mon
 
     first, second = run_from(0), run_from(1)
     assert first != second and (run_from(0), run_from(1)) == (first, second)
+
+
+def test_written_weights_may_be_tied_and_are_as_readable_as_any_file(tmp_path):
+    weight = torch.randn(4, 3)
+    state = {"weight": weight, "tied": weight, "row": weight[1], "turned": weight.T, "count": torch.tensor(3)}
+    write_state(file := tmp_path / "model.safetensors", state)
+    torch.testing.assert_close(read_state(file), state, rtol=0, atol=0)
+    (tmp_path / "other").touch()
+    assert file.stat().st_mode == (tmp_path / "other").stat().st_mode
+
+
+def test_weights_that_the_disk_has_no_room_for_leave_nothing_and_say_so(tmp_path):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large") as failure:
+            write_state(tmp_path / "model.safetensors", {"weight": torch.zeros(10**6)})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert explain(failure.value).startswith("The disk is full")
+    assert not [*tmp_path.iterdir()]

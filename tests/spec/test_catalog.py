@@ -8,7 +8,6 @@ import torch
 from fdgcli import FdgError
 from fdgcli.methods.built_in import built_in
 from fdgcli.models.aloft import BandNoise
-from fdgcli.spec import catalog
 from fdgcli.spec.runs import RunSpec
 from fdgcli.spec.settings import parse_assignments
 from fdgcli.spec.workspace import UserConfig
@@ -16,7 +15,7 @@ from fdgcli.train.optimise import learning_rate, make_optimizer
 from fdgcli.train.resolve import resolve
 
 from ..methods.test_every_method import ALWAYS
-from ..support import network_for, settings_for
+from ..support import SINGLE_BACKBONES, network_for, settings_for
 
 IN_NETWORK = [name for name, method in built_in().items() if method.overrides("attach")]
 OTHER_TIMM_MODELS = ["test_vit", "test_convnext", "swin_tiny_patch4_window7_224"]
@@ -39,7 +38,7 @@ def check(backbone, method, size):
         assert torch.equal(reloaded(images), out)
 
 
-@pytest.mark.parametrize("backbone", [*catalog.backbones(), *OTHER_TIMM_MODELS])
+@pytest.mark.parametrize("backbone", [*SINGLE_BACKBONES, *OTHER_TIMM_MODELS])
 def test_every_backbone_with_every_slot_filled(backbone):
     check(backbone, "tail+aloft-e+efdmix+dsu", 64)
 

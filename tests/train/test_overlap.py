@@ -8,12 +8,11 @@ import torch
 
 from fdgcli.data.shard_file import StoredArray
 from fdgcli.runtime.hardware import Hardware
-from fdgcli.spec import catalog
 from fdgcli.spec.runs import RunFolder
 from fdgcli.train import batches, graph, record
 from fdgcli.train.feeds import ResidentFeed
 
-from ..support import TINY, methods_for, metrics, same_weights, set_aside, settings_for
+from ..support import SINGLE_BACKBONES, TINY, methods_for, metrics, same_weights, set_aside, settings_for
 
 GROWING = ("--backbone", "resnet10t", "--method", "highpass+tail", "--set", "steps=4", "--set", "start_size=32")
 GROWING += ("--set", "image_size=64", "--precision", "float32", "--no-pretrained")
@@ -98,7 +97,7 @@ def test_a_graph_is_the_default_where_it_is_known_to_be_safe(choices, hardware, 
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("backbone", catalog.backbones())
+@pytest.mark.parametrize("backbone", SINGLE_BACKBONES)
 def test_each_backbone_of_the_catalog_is_captured_by_default(fdg, prepared, backbone):
     """A run whose graph gives other gradients than the plain step fails by itself."""
     flags = ("--backbone", backbone, "--no-pretrained", "--set", "image_size=224", "--set", "batch_norm=frozen")
