@@ -87,11 +87,11 @@ def _row(entry: dict[str, Any]) -> tuple[str, ...]:
 def _verdict(outcome: dict[str, Any], review: object) -> list[str]:
     winner, (low, high) = next(entry for entry in outcome["candidates"] if entry["winner"]), outcome["interval"]
     weak = {name: f"{name} {score:.0f}%" for name, score in outcome["weak_classes"].items()}
-    missed = [words for name, words in weak.items() if outcome["weak_classes"][name] < 50]
-    lines = [f"It mostly misses these classes, and finds only: {first_few(missed)}."] * bool(missed)
-    lines += [
-        f"Nothing could test these classes: {first_few(names)}." for names in [outcome["unscored_classes"]] if names
-    ]
+    lines = []
+    if missed := [weak[name] for name, score in outcome["weak_classes"].items() if score < 50]:
+        lines.append(f"It mostly misses these classes, and finds only: {first_few(missed)}.")
+    if outcome["unscored_classes"]:
+        lines.append(f"Nothing could test these classes: {first_few(outcome['unscored_classes'])}.")
     where = "at a site just like the sources" if outcome["doubt"] else "on a new domain"
     lines += [
         f"Model: {winner['name']}, with {winner['parameters'] / 1e6:.1f} million parameters. {winner['terms']}",

@@ -46,5 +46,8 @@ class Journal:
         return answer
 
     def note(self, name: str, value: object) -> None:
-        self.facts |= {name: value, "seconds": self.seconds}
-        write_arrays(self._file, {"facts": json.dumps(self.facts)})
+        self.facts[name] = value
+        self.save()
+
+    def save(self) -> None:
+        write_arrays(self._file, {"facts": json.dumps(self.facts | {"seconds": self.seconds})})

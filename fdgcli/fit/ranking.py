@@ -21,8 +21,8 @@ SCORES: dict[str, Score] = {
 
 _RESAMPLES = 200
 # The share of the resamples that a candidate must win. Drawing both domains and subjects overstates the noise, and on
-# the suite of sites, asking for 0.8 forgoes a point.
-_CONFIDENCE = 0.7
+# the suite of sites, asking for 0.9 forgoes over a point.
+_CONFIDENCE = 0.8
 
 
 def on_same_rows(first: Predictions, second: Predictions) -> tuple[Predictions, Predictions]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import itemgetter
 
 import torch
 
@@ -78,7 +79,7 @@ class Search:
 
     def start(self) -> Entry:
         """Scores the first candidate that works and fits the budget, or else the quickest."""
-        too_slow = {}
+        too_slow = []
         for entry in self.entries:
             with _noting_failure(entry):
                 if self._is_within_limits(entry):
@@ -86,9 +87,9 @@ class Search:
                     seconds = self.journal.once(f"alone {entry.candidate.key}", partial(self._seconds, entry))
                     if seconds <= self.limits.seconds:
                         return self._scored(entry)
-                    too_slow[seconds] = entry, self.most_images
+                    too_slow.append((seconds, entry, self.most_images))
                     entry.skipped = f"It needs about {seconds:,.0f} s, which is over the budget."
-        for _, (entry, self.most_images) in sorted(too_slow.items()):
+        for _, entry, self.most_images in sorted(too_slow, key=itemgetter(0)):
             entry.skipped = None
             with _noting_failure(entry):
                 return self._scored(entry)
@@ -117,7 +118,7 @@ class Search:
         """Those worth a trial. Sources that cannot tell which model travels can still tell what resizing destroys."""
         assert first.held_out
         waiting = [entry for entry in self.entries if not (entry.skipped or entry.held_out)]
-        has_room = not self.has_default or self._wins(with_fewer_errors(first.held_out), first)
+        has_room = self._may_replace(first, with_fewer_errors(first.held_out))
         for entry in waiting:
             if entry.candidate.is_fallback:
                 entry.skipped = "A fallback was not needed."
@@ -127,8 +128,9 @@ class Search:
                 entry.skipped = "The sources cannot tell whether another model is better."
         return [entry for entry in waiting if not entry.skipped]
 
-    def best_of(self, best: Entry, challengers: Sequence[Entry]) -> Entry:
-        tried = {best.candidate.number}
+    def best_of(self, first: Entry, challengers: Sequence[Entry]) -> Entry:
+        """The one with the best score, of the first and those that may replace it."""
+        best, tried = first, {first.candidate.number}
         for entry in challengers:
             key = entry.candidate.key
             with _noting_failure(entry):
@@ -138,9 +140,11 @@ class Search:
                     entry.skipped = self.journal.once(f"too slow {key}", partial(self._too_slow, entry, best))
                 if not entry.skipped:
                     tried.add(entry.candidate.number)
-                    self._scored(entry, best)
-            if entry.held_out and self._wins(entry.held_out, best):
-                best = entry
+                    self._scored(entry, first)
+            if entry.held_out and best.held_out and self._may_replace(first, entry.held_out):
+                parts = on_same_rows(entry.held_out, best.held_out)
+                mine, theirs = ((self.score(part), -part.losses.mean()) for part in parts)
+                best = entry if mine > theirs else best
         return best
 
     def final(self, entry: Entry) -> Candidate:
@@ -154,31 +158,28 @@ class Search:
         """The images that candidates are ranked on."""
         return sampled(entry.trainer.shards, self.sources, self.most_images)
 
-    def _wins(self, found: Predictions, best: Entry) -> bool:
-        assert best.held_out
-        if self.has_default:
-            return is_clearly_better(found, best.held_out, best.trainer.shards.groups, self.score)
-        mine, theirs = ((self.score(part), -part.losses.mean()) for part in on_same_rows(found, best.held_out))
-        return bool(mine > theirs)
+    def _may_replace(self, first: Entry, found: Predictions) -> bool:
+        assert first.held_out
+        return not self.has_default or is_clearly_better(found, first.held_out, first.trainer.shards.groups, self.score)
 
-    def _scored(self, entry: Entry, best: Entry | None = None) -> Entry:
+    def _scored(self, entry: Entry, first: Entry | None = None) -> Entry:
         """A fine-tuned candidate is dropped once it is behind the default, since it would have to be well ahead."""
-        key, parts = entry.candidate.key, []
+        key, parts, default = entry.candidate.key, [], first.held_out if first and self.has_default else None
         if entry.resizing:
             trainer = entry.trainer
             folder = store_resized(trainer.workspace, trainer.shards.folder, entry.resizing, self.progress)
             entry.trials = replace(entry.trials, trainer=replace(trainer, shards=Shards(folder)))
         # A trial that once ended in time has no deadline, so that a repeat ends the same even if it was lost.
-        has_deadline = best and f"ended {key}" not in self.journal.facts
+        has_deadline = first and f"ended {key}" not in self.journal.facts
         candidate, folds = self._in_trials(entry)
         try:
             for part in entry.trials.score(
                 candidate, folds, self._until_the_budget_ends if has_deadline else self.progress
             ):
                 parts.append(part)
-                self.journal.note("last trial", key)
-                if best and best.held_out and self.has_default and candidate.settings.tune and len(parts) < len(folds):
-                    mine, theirs = map(self.score, on_same_rows(Predictions.joined(parts), best.held_out))
+                self.journal.save()
+                if default and candidate.settings.tune and len(parts) < len(folds):
+                    mine, theirs = map(self.score, on_same_rows(Predictions.joined(parts), default))
                     if mine < theirs:
                         entry.skipped = f"Fine-tuning was behind after {len(parts)} of {len(folds)} folds."
                         break

@@ -416,7 +416,7 @@ def test_the_report_is_written(fit):
 
 def test_the_default_is_siglip_and_all_that_may_replace_it_allow_commercial_use():
     own = read_candidates(None, "", {}, UserConfig(), Registry())
-    assert own[0].settings.backbone == "vit_base_patch16_siglip_224"
+    assert own[0].settings.backbone == "siglip-dinov2"
     assert len({candidate.name for candidate in own}) == len(own)
     assert all(terms_of(each.settings).endswith("apache-2.0.") for each in own if not each.is_fallback)
 

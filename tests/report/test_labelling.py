@@ -74,14 +74,21 @@ def test_undo_brings_back_the_answer_before_a_change(visit):
     assert labels(page) == ["bar", "ring", "", ""]
 
 
-def test_progress_and_undo_survive_a_reload(visit):
+@pytest.mark.parametrize("script", ["", "localStorage.clear()"])
+def test_progress_and_undo_survive_a_reload(visit, script):
     page = visit(write())
     press(page, "3", "1")
+    page.evaluate(script)
     page.reload()
     expect(page.get_by_text("2 of 4 done")).to_be_visible()
     press(page, "2")
     assert labels(page) == ["ring", "bar", "disc", ""]
     press(page, "Backspace", "Backspace")
+    assert labels(page) == ["ring", "", "", ""]
+
+
+def test_a_page_that_is_opened_again_goes_on(visit):
+    press(visit(write()), "3", "1", "Backspace")
     again = visit(PAGE)
     expect(again.get_by_text("1 of 4 done")).to_be_visible()
     assert labels(again) == ["ring", "", "", ""]

@@ -8,6 +8,7 @@ const CANNOT_TELL = -1;
 
 // The whole state is the list of [question, class] in the order of answering, so undo only has to drop the last.
 let steps = [];
+let changes = 0;
 let current = 0; // One past the last question stands for the closing message.
 let typed = ""; // the first digits of a class's number
 let unsaved = false;
@@ -16,22 +17,29 @@ const answers = () => new Map(steps);
 const nameOf = (answer) => (answer === CANNOT_TELL ? "cannot tell" : names[answer]);
 const say = (message) => (byId("status").textContent = message);
 
+// The progress is kept twice: in the storage, for other tabs and other days, and in this tab's history, because a
+// reload in Chromium now and then loses what was stored just before. The newer one counts.
 function restore() {
+  const records = [history.state?.[storageKey]];
   try {
-    steps = JSON.parse(localStorage.getItem(storageKey)) ?? [];
+    records.push(JSON.parse(localStorage.getItem(storageKey)));
   } catch {
     byId("no-storage").hidden = false;
   }
+  const [newest] = records.filter(Boolean).sort((a, b) => b.changes - a.changes);
+  ({ steps, changes } = newest ?? { steps, changes });
   show(nextOpen(0));
 }
 
 function remember() {
+  const record = { steps, changes: ++changes };
   unsaved = true;
   try {
-    localStorage.setItem(storageKey, JSON.stringify(steps));
+    localStorage.setItem(storageKey, JSON.stringify(record));
   } catch {
     byId("no-storage").hidden = false;
   }
+  history.replaceState({ [storageKey]: record }, "");
 }
 
 function nextOpen(from) {
