@@ -15,6 +15,7 @@ from fdg_kernels.definitions import IMAGENET_MEAN, IMAGENET_STD, Ints
 from ..errors import FdgError
 from ..models.backbones import stage_modules
 from ..models.embed import input_batches, row_batches
+from ..models.joined import Joined
 from ..models.network import Network
 from ..models.scoring import predict
 from .subjects import Subject
@@ -116,8 +117,8 @@ def grad_cam(network: Network, inputs: Tensor) -> tuple[Tensor, Tensor]:
         return tapped[0].clone()
 
     with torch.enable_grad():
-        if network.layout.prefix_tokens and network.tail is None:
-            # The head may read a class token alone, and then the last block's patches have no gradient.
+        if isinstance(backbone, Joined) or (network.layout.prefix_tokens and network.tail is None):
+            # The last map may be pooled already, or the head may read its class token and none of its patches.
             with _block_before_last(backbone).register_forward_hook(lambda _module, _inputs, out: tap(out)):
                 logits = network(inputs)
         else:

@@ -54,6 +54,10 @@ class Joined(nn.Module):
         self.towers = nn.ModuleList(Tower(backbone, settings.image_size, entry) for backbone, entry in entries)
         self.head = nn.Linear(sum(backbone.head_hidden_size for backbone in backbones), class_count)
         self.pretrained_cfg = {"classifier": "head"}
+        # Methods and analyses that look inside a network see the first tower.
+        first = backbones[0]
+        self.num_prefix_tokens = first.num_prefix_tokens
+        self.feature_info = [entry | {"module": f"towers.0.backbone.{entry['module']}"} for entry in first.feature_info]
 
     def get_classifier(self) -> nn.Module:
         return self.head

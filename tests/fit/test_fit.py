@@ -414,7 +414,7 @@ def test_the_report_is_written(fit):
     assert "Always guessing the commonest class would get 33%" in Path("model.html").read_text()
 
 
-def test_the_default_is_siglip_and_all_that_may_replace_it_allow_commercial_use():
+def test_the_default_and_all_that_may_replace_it_allow_commercial_use():
     own = read_candidates(None, "", {}, UserConfig(), Registry())
     assert own[0].settings.backbone == "siglip-dinov2"
     assert len({candidate.name for candidate in own}) == len(own)

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 import fdgcli
 from fdgcli.errors import WeightsUnavailable
+from fdgcli.evaluate.analyses import grad_cam
 from fdgcli.models.backbones import initial_backbone
 from fdgcli.models.embed import Embedder
 from fdgcli.models.fused_blocks import is_plain_transformer
@@ -94,3 +95,11 @@ def test_it_is_unavailable_if_one_tower_is(towers, monkeypatch):
 
 def test_the_default_shows_the_terms_of_both_towers():
     assert terms_of(settings_for(backbone=PAIR)).count("apache-2.0") == 2
+
+
+def test_the_analyses_see_the_first_towers_patches(fdg, prepared, towers):
+    run = fdg("train", *PROBE, "--target", "sand")["runs"][0]["run"]
+    heat = grad_cam(fdgcli.load_model(run), torch.randn(2, 3, 64, 64))[1]
+    assert heat.shape == (2, 4, 4)
+    assert heat.std() > 0
+    assert len(fdg("eval", run, "--analysis", "all", "--samples", 4)["runs"][0]["spectrum"]) == 4
