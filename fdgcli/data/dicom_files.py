@@ -67,8 +67,14 @@ def read_dicom(file: IO[bytes]) -> Samples:
         return Samples(values, np.iinfo(values.dtype).max)
     # A radiograph may say the same thing in both ways, and is then inverted once.
     is_inverted = dataset.PhotometricInterpretation == "MONOCHROME1" or dataset.get("PresentationLUTShape") == "INVERSE"
-    if values.ndim == 2 and (levels := _grey_levels(values, dataset)) is not None:
-        return Samples(levels.clip(0, 1)[..., None], 1, is_inverted=is_inverted)
+    if values.ndim == 2:
+        # A radiograph has millions of pixels and a few thousand values, so each value's level is worked out once.
+        has_few = values.dtype.kind in "iu" and values.itemsize <= 2
+        distinct = np.arange(int(values.min()), int(values.max()) + 1).astype(values.dtype) if has_few else values
+        if (levels := _grey_levels(distinct, dataset)) is not None:
+            shown = np.rint(255 * levels.clip(0, 1)).astype(np.uint8)
+            shown = shown.take(values.astype(np.intp) - int(distinct[0])) if has_few else shown
+            return Samples(shown[..., None], 255, is_inverted=is_inverted)
     if values.min() < 0:
         raise UnreadableImage("has negative values and no window, so its brightness is unknown; give it a window")
     white = white_of(dataset.get("BitsStored", 0), values.dtype.kind)

@@ -14,10 +14,11 @@ from fdg_kernels.definitions import IMAGENET_MEAN, IMAGENET_STD, Ints
 
 from ..errors import FdgError
 from ..models.backbones import stage_modules
-from ..models.embed import input_batches, row_batches
+from ..models.close_calls import embed_with_exact_decisions
+from ..models.embed import Embedder, input_batches, row_batches
 from ..models.joined import Joined
 from ..models.network import Network
-from ..models.scoring import predict
+from ..models.scoring import Predictions
 from .subjects import Subject
 
 Curve = list[tuple[float, float]]
@@ -27,18 +28,20 @@ _LOW_SIDES = (1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)
 _HIGH_SIDES = (1 / 2, 3 / 4, 7 / 8, 15 / 16, 31 / 32, 1)
 
 
-def frequency_curves(subject: Subject, most: int) -> dict[str, Curve]:
+def frequency_curves(subject: Subject, most: int, precision: str | None = None) -> dict[str, Curve]:
     """Accuracy on the target against the size of a low-pass and of a high-pass filter."""
     network, rows = subject.run.network, subject.sample(subject.examined, most)
+    embedder = Embedder(network, precision)
+
+    def accuracy(kind: str, side: int) -> float:
+        filtered = (keep_band(inputs, kind, side) for inputs in _inputs(subject, rows))
+        logits = torch.cat([embed_with_exact_decisions(embedder, inputs)[0].logits for inputs in filtered]).cpu()
+        return Predictions.of(subject.images, rows, network.classes, logits).accuracy(domains_weigh_equally=True)
+
     curves: dict[str, Curve] = {}
     for kind, shares in (("low", _LOW_SIDES), ("high", _HIGH_SIDES)):
         sides = sorted({max(1, round(share * network.image_size)) for share in shares})
-        found = (
-            predict(network, subject.images, rows, alter=partial(keep_band, kind=kind, side=side)) for side in sides
-        )
-        curves[f"{kind}_pass"] = [
-            (side, f.accuracy(domains_weigh_equally=True)) for side, f in zip(sides, found, strict=True)
-        ]
+        curves[f"{kind}_pass"] = [(side, accuracy(kind, side)) for side in sides]
     return curves
 
 

@@ -44,6 +44,7 @@ class Comparison:
         """`points` has the operating point of each subject's run."""
         labels = run_labels([subject.run.spec for subject in subjects])
         self.subjects = dict(zip(labels, on_same_images(subjects), strict=True))
+        self.precision = precision
         self.scores: dict[str, Scores] = {}
         for (label, subject), point in zip(self.subjects.items(), points, strict=True):
             self.scores[label] = scores_of(subject, precision, point)
@@ -58,7 +59,7 @@ class Comparison:
     def analyse(self, name: str, samples: int) -> None:
         """An analysis that does not apply to these runs is skipped, with a warning."""
         measures: dict[str, Callable[[Subject], Any]] = {
-            "frequency": lambda subject: analyses.frequency_curves(subject, samples),
+            "frequency": lambda subject: analyses.frequency_curves(subject, samples, self.precision),
             "gap": analyses.domain_gap,
             "gradcam": self._grad_cam,
             "spectrum": lambda subject: analyses.feature_spectra(subject, samples),

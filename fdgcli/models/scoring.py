@@ -1,6 +1,6 @@
 """Scores a network on labelled images, the one way that validation and `eval` both use."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 from typing import Protocol, Self
@@ -99,7 +99,6 @@ def predict(
     images: LabelledImages,
     rows: Ints,
     hardware: Hardware | None = None,
-    alter: Callable[[Tensor], Tensor] = lambda inputs: inputs,
     kept: Kept | None = None,
     precision: str | None = None,
 ) -> Predictions:
@@ -110,7 +109,7 @@ def predict(
     """
     embedder = Embedder(network, precision)
     batches = row_batches(rows)[hardware.rank :: hardware.ranks] if hardware else row_batches(rows)
-    inputs = map(alter, input_batches(network, images, batches, kept))
+    inputs = input_batches(network, images, batches, kept)
     on_device = [embed_with_exact_decisions(embedder, batch)[0].logits for batch in inputs]
     parts = [logits.cpu().numpy() for logits in on_device]
     if hardware:
