@@ -1,4 +1,4 @@
-"""`fit` and `adapt` as whole commands, from an empty workspace and again. It downloads SigLIP's weights."""
+"""`fit` and `adapt` as whole commands, from an empty workspace and again. It downloads the default's weights."""
 
 import shutil
 import subprocess
@@ -10,7 +10,8 @@ from fdgcli.spec.hub import hub_file
 
 from .harness import Options, Outcome, has_bfloat16, job_speedup
 
-_IMAGES_OF_A_CLASS = 20  # in each domain
+_SOURCES, _SITE = ["cartoon", "photo", "sketch"], "art_painting"
+_IMAGES_OF_A_CLASS = (20, 60)  # in each domain
 _REPOSITORY = "timm/ViT-B-16-SigLIP"
 _SCRIPT = """
 import sys, timm, torch
@@ -28,37 +29,42 @@ RidgeClassifier(0.1).fit(torch.nn.functional.normalize(features), [path.split("/
 
 def fit_sample(options: Options) -> list[Outcome]:
     """Three domains of PACS are the sources. `fit` is given its first model alone, so it ends with that."""
-    count, weights = (
-        2 if options.rehearses else _IMAGES_OF_A_CLASS,
-        hub_file(_REPOSITORY, "open_clip_model.safetensors"),
-    )
-    sources, site, workspace = (options.scratch / name for name in ("fit-sources", "fit-site", "fit-workspace"))
-    *domains, last = sorted(folder.name for folder in options.pacs.glob("*/"))
+    _first_and_again(options, 2)  # It compiles the kernels.
+    outcomes = []
+    for count in (2,) if options.rehearses else _IMAGES_OF_A_CLASS:
+        first, again, adapted, adapted_again = _first_and_again(options, count)
+        files, held = f"{21 * count:,} files", 2.5 if count == _IMAGES_OF_A_CLASS[0] else 4
+        if not outcomes:
+            shutil.rmtree(sources := options.scratch / "fit-sources")
+            _copy(options.pacs, sources, _SOURCES, count)
+            script = _seconds("-c", _SCRIPT, sources, hub_file(_REPOSITORY, "open_clip_model.safetensors"))
+            goal = 2 if has_bfloat16() else 1
+            outcomes.append(job_speedup(f"From {files} to a model", first, "A timm script", script, goal))
+        outcomes += [
+            job_speedup(f"fit again, with a tenth more than {files}", again, "The first call", first, 5, held),
+            job_speedup(f"adapt --labels again, on {files}", adapted_again, "The first call", adapted, 5, held),
+        ]
+    return outcomes
+
+
+def _first_and_again(options: Options, count: int) -> list[float]:
+    """The seconds of `fit` from an empty workspace and with a tenth more images, and then of two calls of `adapt`."""
+    sources, site, workspace = folders = [options.scratch / f"fit-{name}" for name in ("sources", "site", "workspace")]
+    for folder in folders:
+        shutil.rmtree(folder, ignore_errors=True)
 
     def fdg(*words: object) -> float:
         return _seconds("-m", "fdgcli", *words, "--device", "cpu", "--workspace", workspace)
 
-    _copy(options.pacs, sources, domains, 2)
-    fit = ("fit", sources, "--candidates", Path(__file__).with_name("first_model.toml"))
-    fdg(*fit)  # It compiles the kernels.
-    _copy(options.pacs, sources, domains, count)
-    shutil.rmtree(workspace)
-    first, script = fdg(*fit), _seconds("-c", _SCRIPT, sources, weights)
-    _copy(options.pacs, sources, domains, count + count // 10)
-    again = fdg(*fit)
-
-    files = _copy(options.pacs, site, [last], 3 * count)
-    adapting = []
-    for labelled in (files[::20], files[::10]):
-        (table := options.scratch / "labels.csv").write_text(
-            "path,label\n" + "".join(f"{file},{file.parent.name}\n" for file in labelled)
-        )
-        adapting.append(fdg("adapt", "last", site, "--labels", table))
-    return [
-        job_speedup("From 420 files to a model", first, "A timm script", script, 2 if has_bfloat16() else 1),
-        job_speedup("fit again, with a tenth more images", again, "The first call", first, 5, held=2),
-        job_speedup("adapt --labels again, on 420 files", adapting[1], "The first call", adapting[0], 5, held=3),
-    ]
+    times = []
+    for images in (count, count + count // 10):
+        _copy(options.pacs, sources, _SOURCES, images)
+        times.append(fdg("fit", sources, "--candidates", Path(__file__).with_name("first_model.toml")))
+    files, table = _copy(options.pacs, site, [_SITE], 3 * count), options.scratch / "labels.csv"
+    for labelled in (files[:: len(files) // 21], files[:: len(files) // 42]):
+        table.write_text("path,label\n" + "".join(f"{file},{file.parent.name}\n" for file in labelled))
+        times.append(fdg("adapt", "last", site, "--labels", table))
+    return times
 
 
 def _seconds(*arguments: object) -> float:

@@ -3,8 +3,9 @@
 import itertools
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sized
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
@@ -118,7 +119,10 @@ class Predictor:
         result = self.run.result
         reader = ImageReader(result.stored_size, result.bits, result.padded)
         size = max(BATCH_SIZE, self._embedder.batch_size)
-        decoded = map_ahead(lambda image: _decode(reader, image), images, ahead=size, threads=available_cores())
+        decode = partial(_decode, reader)
+        # A thread for one image would only wait for a core, while torch's own still spin.
+        is_alone = isinstance(images, Sized) and len(images) == 1
+        decoded = map(decode, images) if is_alone else map_ahead(decode, images, size, available_cores())
         while batch := list(itertools.islice(decoded, size)):
             yield self._answer(batch, exact)
 

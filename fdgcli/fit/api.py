@@ -151,10 +151,8 @@ def fit_model(
         if search.most_images:
             log.warning("The budget allows %s of the images. A larger one uses more.", f"{search.most_images:,}")
         with search.finishing(first):
-            model = finish(search, first)
+            model = reviewer = finish(search, first)
         note_last(place, model.run.folder)
-        # The first model reviews the labels, since a fine-tuned winner may have learnt the wrong ones by heart.
-        findings = reviewing.review(shards, model.rows, model.features)
         search.add_resizings(first, resizings := worth_trying_without(shards, hidden))
         if challengers := search.challengers(first, model.doubt):
             log.info("A first model is ready, after %.0f s: %s", clock.seconds, model.run.folder.path)
@@ -162,7 +160,10 @@ def fit_model(
             log.info("Training the best on all the sources: %s.", winner.candidate.name)
             model = finish(search, winner, model)
             note_last(place, model.run.folder)
+            # A fine-tuned winner may have learnt the wrong labels by heart.
+            reviewer = model if winner.candidate.settings.is_linear_probe else reviewer
 
+    findings = reviewing.review(shards, reviewer.rows, reviewer.features)
     for reason in dict.fromkeys(resizing.reason for resizing in resizings if not winner.resizing):
         log.info("%s", reason)
     result = model.run.result

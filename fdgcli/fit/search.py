@@ -108,9 +108,10 @@ class Search:
     def add_resizings(self, first: Entry, resizings: Sequence[Resizing]) -> None:
         """The first model again, on images that keep their proportions or more of their pixels."""
         stored, candidate = first.trainer.shards.manifest.size, first.candidate
+        side = candidate.settings.image_size
         for place, resizing in enumerate(resizings, self.entries.index(first) + 1):
-            size = candidate.settings.image_size * resizing.size // stored
-            name = f"{candidate.name}, {'padded ' * resizing.padded}at {size}"
+            size = side * resizing.size // stored
+            name = candidate.name.replace(f" at {side}", f" at {size}{', padded' * resizing.padded}", 1)
             resized = replace(candidate.changed(image_size=size), name=name, number=-place, is_fallback=False)
             self.entries.insert(place, Entry(resized, first.trials, resizing))
 

@@ -1,5 +1,6 @@
 import csv
 import io
+import itertools
 import json
 import shutil
 import threading
@@ -345,6 +346,23 @@ def test_classes_that_differ_in_their_proportions_alone_get_padding_which_predic
     assert "padded" in outcome["winner"]
     assert outcome["expected_accuracy"] > 95
     assert {answer["classes"][0] for answer in fdg("predict", "last", "parts/a/tall")["predictions"]} == {"tall"}
+
+
+def test_a_defect_that_shrinking_wipes_out_gets_more_pixels_which_predict_follows(fit, fdg, tmp_path):
+    """The defect is a patch of stripes, which are even grey at the stored size."""
+    rng = np.random.default_rng(0)
+    for site, name, number in itertools.product("ab", ("good", "scratched"), range(20)):
+        smooth = Image.fromarray(rng.integers(110, 140, (4, 4), np.uint8)).resize((128, 128), Image.Resampling.BILINEAR)
+        pixels, (top, left) = np.array(smooth).astype(int), rng.integers(8, 72, 2)
+        pixels[top : top + 48, left : left + 48] += (name == "scratched") * np.resize([90, 90, -90, -90], 48)
+        (folder := tmp_path / "parts" / site / name).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{number}.png")
+    fdg("augment", "parts", "--size", 32, "--levels", 0)
+    outcome = fit(data=["parts"], as_default=True)
+    assert outcome["winner"].startswith("digits at 64")
+    assert outcome["expected_accuracy"] > 95
+    answers = fdg("predict", "last", "parts/a/scratched")["predictions"]
+    assert {answer["classes"][0] for answer in answers} == {"scratched"}
 
 
 def test_predict_eval_and_onnx_share_the_temperature_and_the_threshold(fit, fdg, shapes):
