@@ -16,6 +16,7 @@ from cleanlab.rank import get_label_quality_scores
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_predict
 
+from fdg_kernels.definitions import Floats
 from fdgcli import FdgError, fit_model
 from fdgcli.adapt.estimate import cross_validate, from_labels
 from fdgcli.adapt.self_training import self_train
@@ -33,13 +34,13 @@ _ACCURACIES, _SENSITIVITIES = (70, 80, 90), (70, 80, 90)
 _LEAST_CLASSES, _UNKNOWN_CLASSES = 7, 3
 
 
-def review(data: DataSet, rng: np.random.Generator) -> Figures:
+def review(data: DataSet, features: Floats, rng: np.random.Generator) -> Figures:
     """cleanlab gets its usual input: a logistic regression's probabilities, over five folds."""
     truths, count = data.shards.labels, len(data.shards.class_names)
     wrong, labels = rng.choice(len(truths), round(_WRONG_SHARE * len(truths)), replace=False), truths.copy()
     labels[wrong] = (truths[wrong] + rng.integers(1, count, len(wrong))) % count
-    margins = label_margins(torch.from_numpy(data.siglip), labels)[0]
-    scaled = (data.siglip - data.siglip.mean(axis=0)) / data.siglip.std(axis=0).mean()
+    margins = label_margins(torch.from_numpy(features), labels)[0]
+    scaled = (features - features.mean(axis=0)) / features.std(axis=0).mean()
     folds = [
         (np.flatnonzero(part != fold), np.flatnonzero(part == fold))
         for part in [rng.permutation(len(labels)) % 5]
@@ -110,8 +111,9 @@ def main(sources: tuple[Path, ...], draws: int, output: Path | None, **options: 
 
     def measure(data: DataSet) -> Figures:
         rng, classes = np.random.default_rng(0), len(data.shards.class_names)
+        features = data.frozen("siglip-dinov2")
         for _ in range(5):
-            yield from review(data, rng)
+            yield from review(data, features, rng)
         for site in (HiddenSite(data, name, **options) for name in data.shards.domain_names):
             for _ in range(draws):
                 yield from bounds(site, rng)

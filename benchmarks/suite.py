@@ -43,8 +43,12 @@ class DataSet:
 
     @cached_property
     def siglip(self) -> Floats:
-        """Every image's features at unit length, which the script reads. They are computed once, for fdg too."""
-        choices = {"backbone": "vit_base_patch16_siglip_224", "recipe": "probe", "method": "erm"}
+        """What the script reads."""
+        return self.frozen("vit_base_patch16_siglip_224")
+
+    def frozen(self, backbone: str) -> Floats:
+        """Every image's features at unit length. They are computed once, for fdg too."""
+        choices = {"backbone": backbone, "recipe": "probe", "method": "erm"}
         settings = resolve("", choices, UserConfig())[1]
         network = Network(initial_backbone(settings, 1, None, Workspace.locate())[0], settings, ("any",), ())
         features = self.features(network.to_device(Hardware.choose().device), settings, np.arange(len(self.shards)))

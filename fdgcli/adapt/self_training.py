@@ -3,6 +3,7 @@
 A new site shifts all the logits together (covariate shift). Their mean is put back where the class mix says that it
 should be. Then a ridge regression learns what that head still gets wrong: from the labels, if there are any, and
 from its own soft predictions on the other images (self-training), which turns it toward the site's clusters.
+The labels also say how far the run's own head can be trusted.
 """
 
 from dataclasses import dataclass
