@@ -46,7 +46,8 @@ def review(data: DataSet, features: Floats, rng: np.random.Generator) -> Figures
         for part in [rng.permutation(len(labels)) % 5]
         for fold in range(5)
     ]
-    probabilities = cross_val_predict(LogisticRegression(C=0.01), scaled, labels, cv=folds, method="predict_proba")
+    model = LogisticRegression(C=8 / features.shape[1], max_iter=1000)
+    probabilities = cross_val_predict(model, scaled, labels, cv=folds, method="predict_proba")
     theirs = get_label_quality_scores(labels, probabilities, method="normalized_margin")
     for name, scores in (("--review", margins), ("cleanlab", theirs)):
         yield (

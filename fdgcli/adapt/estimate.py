@@ -5,18 +5,22 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional
 
-from fdg_kernels.definitions import Ints
+from fdg_kernels.definitions import Floats, Ints
 
 from ..errors import counted
 from ..evaluate.calibration import CONFIDENCE, Calibration, Expectation, calibrate
 from ..evaluate.expectation import expectation_of
+from ..evaluate.novelty import ClassStatistics
 from ..evaluate.out_of_fold import OutOfFold, at_mix
 from ..evaluate.trained import Trained
 from ..models.scoring import Predictions
+from ..train.head import head_inputs
 from .mix import Shares
-from .self_training import self_train, whitened_inputs
+from .self_training import self_train
 from .site import MOST_IMAGES
 
 _FOLDS = 10
@@ -75,16 +79,25 @@ def rehearsed(run: Trained, stated: Shares | None = None, images: int = MOST_IMA
         return None
     found, count = table.predictions, len(table.classes)
     logits = torch.tensor(found.log_probabilities)
-    # Without features, the logits stand in for them, which understates the gain.
-    inputs = logits.clone() if table.features is None else whitened_inputs(run, torch.from_numpy(table.features))
-    for here in (np.flatnonzero(found.domains == domain) for domain in np.unique(found.domains)):
-        truths = found.truths[here]
+    for is_here in (found.domains == domain for domain in np.unique(found.domains)):
+        here, truths = logits[is_here], found.truths[is_here]
+        # Without features, the logits stand in for them, which understates the gain.
+        inputs = here if table.features is None else _inputs_of_new_site(run, table.features, found, is_here)
         mix = np.bincount(truths, minlength=count) / len(here) if stated is None else stated
-        if len(drawn := here[at_mix(truths, mix, min(images, len(here)))]):
-            logits[here] = self_train(logits[drawn], inputs[drawn], mix).logits(logits[here], inputs[here])
+        if len(drawn := at_mix(truths, mix, min(images, len(here)))):
+            logits[is_here] = self_train(here[drawn], inputs[drawn], mix).logits(here, inputs)
     return replace(
         table, predictions=replace(found, log_probabilities=logits.log_softmax(dim=1).numpy()), features=None
     )
+
+
+def _inputs_of_new_site(run: Trained, features: Floats, found: Predictions, is_here: NDArray[np.bool_]) -> Tensor:
+    """Whitened by the other sources alone, since the run's own statistics know this one's labels."""
+    inputs, others = head_inputs(run.network, torch.from_numpy(features[is_here])), ~is_here
+    if not others.any():
+        return inputs
+    unit = functional.normalize(torch.from_numpy(features[others]), dim=1)
+    return ClassStatistics.without_threshold(unit, found.truths[others], found.domains[others]).whitened(inputs)
 
 
 def what_more_would_add(run: Trained) -> str:

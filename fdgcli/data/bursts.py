@@ -44,9 +44,16 @@ def with_bursts(entries: list[Entry], signatures: Signatures, pictures: Ints) ->
 def in_same_burst(new: Sequence[Entry], seen: Sequence[Entry], signatures: Signatures) -> dict[int, int]:
     """For those of `new` that go on with a burst of `seen`, or lie between its frames: the place of such a frame.
 
-    They may lie in other folders, so the files' own names give the order. `signatures` are of `new` and then `seen`.
+    `signatures` are of `new` and then `seen`. Their trees differ, so only the path below a class gives the order.
     """
-    together = [Entry("", entry.label, entry.path.rpartition("/")[2]) for entry in (*new, *seen)]
+    together = [
+        Entry("", label, path.rpartition(f"{label}/" if f"{label}/" in path else "/")[2])
+        for _, label, path, _, _ in (*new, *seen)
+    ]
+    if not any(
+        entry.group for entry in with_bursts(together[len(new) :], signatures[len(new) :], np.arange(len(seen)))
+    ):
+        return {}
     bursts = [entry.group for entry in with_bursts(together, signatures, np.arange(len(together)))]
     frames = {burst: place for place, burst in enumerate(bursts[len(new) :]) if burst}
     return {place: frames[burst] for place, burst in enumerate(bursts[: len(new)]) if burst in frames}

@@ -72,6 +72,8 @@ def read_dicom(file: IO[bytes]) -> Samples:
         has_few = values.dtype.kind in "iu" and values.itemsize <= 2
         distinct = np.arange(int(values.min()), int(values.max()) + 1).astype(values.dtype) if has_few else values
         if (levels := _grey_levels(distinct, dataset)) is not None:
+            if np.isnan(levels).any():
+                raise UnreadableImage("has values that are no numbers, so its brightness is unknown")
             shown = np.rint(255 * levels.clip(0, 1)).astype(np.uint8)
             shown = shown.take(values.astype(np.intp) - int(distinct[0])) if has_few else shown
             return Samples(shown[..., None], 255, is_inverted=is_inverted)

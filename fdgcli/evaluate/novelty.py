@@ -51,19 +51,21 @@ class ClassStatistics:
         sources = np.unique(domains, return_inverse=True)[1]
         folds = source_folds(domains)
         left_out = [
-            cls._of(unit[folds != fold], labels[folds != fold], sources[folds != fold]).novelty(unit[is_scored])
+            cls.without_threshold(unit[folds != fold], labels[folds != fold], sources[folds != fold]).novelty(
+                unit[is_scored]
+            )
             for fold in np.unique(folds)
             if (is_scored := (folds == fold) & np.isin(labels, labels[folds != fold])).any()
         ]
-        statistics = cls._of(unit, labels, sources)
+        statistics = cls.without_threshold(unit, labels, sources)
         if not left_out:  # No class is in two sources.
             return cls.fit(features, labels, 0 * domains) if sources.any() else statistics
         kept = _KEPT_OF_NEW_DOMAIN if sources.any() and not is_tuned else _KEPT_OF_SEEN_DOMAIN
         return replace(statistics, threshold=torch.cat(left_out).quantile(kept))
 
     @classmethod
-    def _of(cls, unit: Tensor, labels: Ints, sources: Ints) -> Self:
-        """With a threshold that no image passes."""
+    def without_threshold(cls, unit: Tensor, labels: Ints, sources: Ints) -> Self:
+        """From features of length 1. No image passes its threshold."""
         class_means, _, residuals = group_means(unit, labels)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import product
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -161,10 +162,10 @@ def _add_bursts(
     found: SeenCopies, files: ImageFiles, signatures: Signatures, shards: Shards, trained: Ints, validated: Ints
 ) -> None:
     """A source's frames have a subject, which `augment` gave them."""
-    new = np.setdiff1d(np.flatnonzero(files.subjects == 0), [*found.trained.originals | found.validated.originals])
+    unknown = np.setdiff1d(np.flatnonzero(files.subjects == 0), [*found.trained.originals | found.validated.originals])
     frames = np.intersect1d(np.r_[trained, validated], np.flatnonzero(shards.subjects))
-    for domain in np.unique(shards.domains[frames]) if len(new) else ():
-        rows = frames[shards.domains[frames] == domain]
+    for here, there in product(np.unique(files.domains[unknown]), np.unique(shards.domains[frames])):
+        new, rows = unknown[files.domains[unknown] == here], frames[shards.domains[frames] == there]
         seen = [Entry("", shards.class_names[shards.labels[row]], shards.paths[row]) for row in rows]
         both = np.concatenate([signatures[new], shards.picture_index().signatures[rows]])
         is_trained = np.isin(rows, trained)

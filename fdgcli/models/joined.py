@@ -62,6 +62,10 @@ class Joined(nn.Module):
     def get_classifier(self) -> nn.Module:
         return self.head
 
+    def no_weight_decay(self) -> set[str]:
+        bodies = enumerate(bodies_of(self))
+        return {f"towers.{place}.backbone.{name}" for place, body in bodies for name in body.no_weight_decay()}
+
     def forward_features(self, images: Tensor) -> Tensor:
         return torch.cat([tower(images) for tower in self.towers], dim=1)[..., None, None]
 

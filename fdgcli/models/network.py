@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from ..errors import FdgError
 from ..spec.settings import Settings
 from .backbones import Layout, stage_modules
-from .joined import bodies_of
+from .joined import Joined, bodies_of
 from .renormalise import Renormalise
 
 
@@ -171,6 +171,8 @@ class Network(nn.Module):
     @property
     def channels(self) -> int:
         """The width of the last map."""
+        if isinstance(self.backbone, Joined):
+            raise FdgError(f"{self.backbone_name} gives no last map for a tail to work on. Use --method erm.")
         try:
             return self.layout.to_grid(torch.empty(self._map_shape, device="meta")).shape[3]
         except (RuntimeError, IndexError):

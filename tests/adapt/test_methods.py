@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -5,10 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fdgcli import FdgError
-from fdgcli.adapt.estimate import cross_validate, from_labels
+from fdgcli.adapt.estimate import cross_validate, from_labels, rehearsed
 from fdgcli.adapt.mix import measured_mix, parse_mix
 from fdgcli.adapt.self_training import self_train
-from fdgcli.train.head import LinearHead
+from fdgcli.evaluate.novelty import ClassStatistics
+from fdgcli.evaluate.out_of_fold import OutOfFold
+from fdgcli.models.scoring import Predictions
+from fdgcli.train.head import LinearHead, Ridge
 
 MEANS = torch.eye(3, 12) * 3
 HEAD = LinearHead(MEANS, torch.zeros(3))  # the best at the sources
@@ -126,3 +131,40 @@ def test_a_mix_is_read_as_people_write_it(mix):
 def test_a_wrong_mix_is_named(mix, cause):
     with pytest.raises(FdgError, match=cause):
         parse_mix(mix, ("good", "worn"))
+
+
+def test_a_rehearsal_learns_nothing_from_the_labels_of_the_source_that_it_adapts_to():
+    rng = np.random.default_rng(0)
+    features, domains, truths = rng.standard_normal((90, 200), np.float32), np.arange(90) // 30, np.arange(90) % 3
+
+    def adapted_first_source(truths):
+        found = Predictions(np.arange(90), domains, truths, truths, features[:, :3].copy())
+        run = SimpleNamespace(
+            out_of_fold=OutOfFold(found, ("a", "b", "c"), ("x", "y", "z"), ("",) * 90, found.rows, features),
+            statistics=ClassStatistics.fit(torch.from_numpy(features), truths, domains),
+            network=SimpleNamespace(has_unit_features=True),
+        )
+        return rehearsed(run, EVEN).predictions.log_probabilities[:30]
+
+    shuffled = np.r_[rng.permutation(truths[:30]), truths[30:]]
+    np.testing.assert_allclose(adapted_first_source(shuffled), adapted_first_source(truths), atol=1e-4)
+
+
+def test_labels_that_contradict_the_head_lower_the_trust_in_it():
+    def trust(means):
+        inputs, labels = site((100, 100, 100), means=means)
+        return self_train(HEAD(inputs), inputs, EVEN, np.arange(40), labels[:40]).scales.mean()
+
+    assert trust(MEANS[[1, 2, 0]]) < trust(MEANS)
+
+
+@pytest.mark.parametrize("rows", [5, 40])
+def test_ridge_is_its_closed_form_with_fewer_rows_than_features_or_more(rows):
+    rng = np.random.default_rng(0)
+    inputs, targets, weights = rng.normal(size=(rows, 12)), rng.normal(size=(rows, 3)), rng.uniform(0.5, 2, rows)
+    solver = np.linalg.solve(
+        inputs.T * weights @ inputs + 2 * (inputs**2).sum(1).mean() * np.eye(12), inputs.T * weights
+    )
+    ridge = Ridge(torch.from_numpy(inputs), torch.from_numpy(weights), 2)
+    np.testing.assert_allclose(ridge.weight_for(torch.from_numpy(targets)), (solver @ targets).T, atol=1e-9)
+    np.testing.assert_allclose(ridge.leverages(), np.diag(inputs @ solver), atol=1e-6)

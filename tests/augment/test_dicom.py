@@ -113,3 +113,11 @@ def test_a_file_without_its_preamble(load, has_own_header):
     np.testing.assert_array_equal(load(content), grey(GREY))
     with pytest.raises(UnreadableImage, match="not an image"):
         load(content, "notes.bin")
+
+
+def test_values_that_are_no_numbers_are_refused_and_not_shown_as_black(load):
+    dataset = pydicom.dcmread(io.BytesIO(dicom(TWELVE_BITS, WindowCenter=0.5, WindowWidth=2)))
+    del dataset.PixelData
+    dataset.BitsAllocated, dataset.FloatPixelData = 32, np.full(TWELVE_BITS.shape, np.nan, np.float32).tobytes()
+    with pytest.raises(UnreadableImage, match="no numbers"):
+        load(saved(dataset))

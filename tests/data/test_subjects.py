@@ -253,3 +253,15 @@ def test_eval_leaves_out_further_frames_of_a_sources_bursts_and_resamples_whole_
     assert scored["groups"] == 8
     (unguarded,) = fdg("eval", "last", "--data", tmp_path / "new", "--columns", "group=")["runs"]
     assert np.sum(unguarded["confusion"]) > 8 * 6
+
+
+def test_eval_takes_no_unrelated_images_for_frames_because_another_domain_is_lit_otherwise(fdg, tmp_path):
+    prepare(fdg, save(tmp_path / "own", {f"{'xy'[n % 2]}/{n}_patient_{n}_a.png": scene(n) // 4 for n in range(60)}))
+    fdg("train", "--backbone", "digits", "--recipe", "probe", "--method", "erm", "--target", "none")
+    names = {
+        f"{lit}/{'xy'[n % 2]}/{lit}{n}.png": ([n, shift], shift)
+        for lit, shift in (("a", 1), ("b", 190))
+        for n in range(60)
+    }
+    new = save(tmp_path / "new", {name: scene(seed) // 4 + shift for name, (seed, shift) in names.items()})
+    assert np.sum(fdg("eval", "last", "--data", new)["runs"][0]["confusion"]) == 120

@@ -73,3 +73,10 @@ def test_domains_and_patients_from_columns_come_back_and_a_hidden_domain_is_not_
 def test_the_table_is_a_source_even_where_a_class_is_called_na(fit, fdg, tmp_path):
     fit(data=[make_dataset(tmp_path / "regions", classes=("EU", "NA", "SA"))], flags=["--review", "review.csv"])
     assert fdg("augment", "review.csv", "--size", 16, "--levels", 0)["classes"] == ["EU", "NA", "SA"]
+
+
+def test_a_domain_called_na_does_not_make_a_missing_label_a_class(fdg, tmp_path):
+    files = sorted(make_dataset(tmp_path / "regions", domains=("EU", "NA")).glob("*/*/*"))
+    rows = [f"{file},{'NA' if file == files[-1] else file.parent.name}" for file in files]
+    (tmp_path / "labels.csv").write_text("\n".join(["path,label", *rows]))
+    assert "the label NA stands for none" in fdg.fails("augment", "labels.csv", "--size", 16, "--levels", 0)

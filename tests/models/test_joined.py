@@ -20,7 +20,7 @@ from fdgcli.spec import catalog, hub
 from fdgcli.spec.workspace import Workspace
 from fdgcli.train import text_head
 
-from ..support import network_for, settings_for
+from ..support import network_for, same_weights, settings_for
 
 PAIR = "siglip-dinov2"
 PROBE = ("--backbone", PAIR, "--recipe", "ridge", "--method", "erm", "--set", "image_size=64")
@@ -103,3 +103,15 @@ def test_the_analyses_see_the_first_towers_patches(fdg, prepared, towers):
     assert heat.shape == (2, 4, 4)
     assert heat.std() > 0
     assert len(fdg("eval", run, "--analysis", "all", "--samples", 4)["runs"][0]["spectrum"]) == 4
+
+
+def test_it_takes_no_tail_and_has_none_by_default(fdg, prepared, towers):
+    command = ("train", "--backbone", PAIR, "--set", "image_size=64", "--target", "sand")
+    assert "Use --method erm" in fdg.fails(*command, "--method", "tail")
+    assert fdg(*command)["runs"][0]["method"] == "erm"
+
+
+def test_its_run_can_be_fine_tuned(fdg, prepared, towers):
+    (probe,) = fdg("train", *PROBE, "--target", "sand")["runs"]
+    flags = ("--weights", probe["run"], "--recipe", "quick", "--set", "steps=2", "--target", "sand")
+    assert not same_weights(probe, fdg("train", *flags)["runs"][0])

@@ -51,9 +51,7 @@ class Facts:
             labels, chosen["label"] = marked, "a column for each class"
         roles, rows = columns.roles_of(chosen.get("split", ""), splits) | {"": role}, dict[str, int]()
         missing, omitted, spoilt = (set(filter(form.fullmatch, set(labels))) for form in (_MISSING, NO_LABEL, _NO_NAME))
-        # NA is a class where an image with that label lies in a folder of that name.
-        pairs = zip(labels, paths, strict=False)
-        missing -= {label for label, path in pairs if label in missing and label in Path(str(path)).parent.parts}
+        missing -= {label for label in missing if label and _has_own_folder(label, labels, paths)}
         unlabelled = []
         for row, path in enumerate(paths):
             label, domain, split = (cells[row] if cells else "" for cells in (labels, domains, splits))
@@ -144,6 +142,13 @@ class Facts:
                 choices = flags("domain", {name: cells.values() for name, cells in sites.items()})
                 raise FdgError(f"A column may hold the domains. Choose:{choices}\n  --columns domain=  (one domain)")
             self.domains, self.used["domain"] = cells, name
+
+
+def _has_own_folder(name: str, labels: Sequence[str], paths: Sequence[str | FdgError]) -> bool:
+    """Then a label such as NA is a class."""
+    return all(
+        (label == name) == (name in Path(str(path)).parent.parts) for label, path in zip(labels, paths, strict=True)
+    )
 
 
 def _lists_of_others(labels: set[str]) -> list[str]:

@@ -3,7 +3,7 @@ const questions = [...byId("strip").children];
 const classes = [...byId("classes").children];
 const names = classes.map((button) => button.lastElementChild.textContent);
 const search = byId("search");
-const storageKey = `fdg-labels-${document.body.dataset.identity}`;
+const storageKey = `fdg-progress-${document.body.dataset.identity}`;
 const CANNOT_TELL = -1;
 
 // The whole state is the list of [question, class] in the order of answering, so undo only has to drop the last.
