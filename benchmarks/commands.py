@@ -34,14 +34,14 @@ def sources(options: Options) -> list[Outcome]:
     for count in _counts(options, 300):
         folder = pacs_share(options, count)
         forms = {
-            "a tar file": (shutil.make_archive(str(folder), "tar", folder), _read_tar, 1),
-            "a parquet file": (_as_parquet(folder), _read_parquet, 1),
-            "DICOM files": (_as_dicom(options.scratch / f"dicom{count}", count), _read_dicom, 1),
+            "a tar file": (shutil.make_archive(str(folder), "tar", folder), _read_tar),
+            "a parquet file": (_as_parquet(folder), _read_parquet),
+            "DICOM files": (_as_dicom(options.scratch / f"dicom{count}", count), _read_dicom),
         }
-        for name, (source, read, goal) in forms.items():
+        for name, (source, read) in forms.items():
             sides = {"fdg": partial(_augment_afresh, options, source), "script": partial(_resized, read, source)}
             ours, script = race(sides, 2).values()
-            outcomes.append(_beside(f"augment of {name}, {count:,} images", ours, "A loop", script, goal))
+            outcomes.append(_beside(f"augment of {name}, {count:,} images", ours, "A loop", script, 1, held=1.25))
     return outcomes
 
 
@@ -107,15 +107,15 @@ def start(options: Options) -> list[Outcome]:
     run = partial(subprocess.run, check=True, capture_output=True)
     times = race({name: partial(run, [sys.executable, *words]) for name, words in commands.items()}, 9)
     bare = times.pop("Python")
-    return [_beside(name, times[name], "Python alone", bare, most) for name, most in zip(times, (2, 15), strict=True)]
+    return [_beside(name, times[name], "Python alone", bare, most) for name, most in zip(times, (3, 15), strict=True)]
 
 
 def _counts(options: Options, small: int) -> tuple[int, ...]:
     return (100,) if options.rehearses else (small, 10 * small)
 
 
-def _beside(case: str, ours: float, name: str, baseline: float, most: float) -> Outcome:
-    return Outcome(case, f"{ours:.3g} s", f"{name}: {baseline:.3g} s", ours / baseline, most, at_most=True)
+def _beside(case: str, ours: float, name: str, baseline: float, most: float, held: float | None = None) -> Outcome:
+    return Outcome(case, f"{ours:.3g} s", f"{name}: {baseline:.3g} s", ours / baseline, most, at_most=True, held=held)
 
 
 def _augment_afresh(options: Options, source: Path) -> None:

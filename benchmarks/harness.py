@@ -67,13 +67,20 @@ def job_speedup(
     return Outcome(case, f"{ours:,.1f} s", f"{name}: {baseline:,.1f} s", baseline / ours, goal, held=held)
 
 
-def race(entrants: Mapping[str, Callable[[], object]], rounds: int, warm_ups: int = 1) -> dict[str, float]:
-    """Median seconds for one call. The entrants take turns, so that a slow spell of the machine hits them all."""
+def race(
+    entrants: Mapping[str, Callable[[], object]], rounds: int, warm_ups: int = 1, lead_ins: int = 0
+) -> dict[str, float]:
+    """Median seconds for one call. The entrants take turns, so that a slow spell of the machine hits them all.
+
+    `lead_ins` are untimed calls before each short one, during which the threads of the entrant before it stop spinning.
+    """
     times: dict[str, list[float]] = {name: [] for name in entrants}
     for run in [*entrants.values()] * warm_ups:
         run()
     for _ in range(rounds):
         for name, run in entrants.items():
+            for _ in range(lead_ins):
+                run()
             start = time.perf_counter()
             run()
             times[name].append(time.perf_counter() - start)

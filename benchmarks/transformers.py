@@ -8,6 +8,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -107,15 +108,15 @@ def one_image(options: Options) -> list[Outcome]:
     sides |= {"fdg": predictor, "network": lambda _: embedder.of_inputs(inputs)}
 
     def in_turn(side: Callable) -> Callable:
-        remaining = iter(files * 21)
+        remaining = cycle(files)
         return lambda: side([next(remaining)])
 
-    times = race({name: in_turn(side) for name, side in sides.items()}, 3 if options.rehearses else 20)
+    times = race({name: in_turn(side) for name, side in sides.items()}, 3 if options.rehearses else 20, lead_ins=2)
     ours, network, fastest = times.pop("fdg"), times.pop("network"), min(times, key=times.__getitem__)
     case, shown = f"Predictor on one image, {predictor.precision}", f"the network alone: {1e3 * network:.3g} ms"
     return [
         speedup(case, ours, fastest, times[fastest], 1, held=0.9),
-        Outcome(case, f"{1e3 * ours:.3g} ms", shown, ours / network, 1.1, at_most=True, held=1.25),
+        Outcome(case, f"{1e3 * ours:.3g} ms", shown, ours / network, 1.1, at_most=True, held=1.2),
     ]
 
 
