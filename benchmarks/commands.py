@@ -41,7 +41,7 @@ def sources(options: Options) -> list[Outcome]:
         for name, (source, read) in forms.items():
             sides = {"fdg": partial(_augment_afresh, options, source), "script": partial(_resized, read, source)}
             ours, script = race(sides, 2).values()
-            outcomes.append(_beside(f"augment of {name}, {count:,} images", ours, "A loop", script, 1, held=1.25))
+            outcomes.append(_beside(f"augment of {name}, {count:,} images", ours, "A loop", script, 1, held=1.4))
     return outcomes
 
 

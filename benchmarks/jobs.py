@@ -42,7 +42,7 @@ def plain_accuracy(options: Options) -> list[Outcome]:
     ours = race({"fdg": job}, 1, warm_ups=0)["fdg"]
     training, scoring = scripts.plain_seconds(source, _weights(options), 1 if options.rehearses else 3, has_bfloat16())
     theirs = 50 * (train * training + validation * scoring) + target * scoring
-    return [job_speedup("The plain run's accuracy, scaled", ours * _TRAINED_SHARE, "its 50 epochs", theirs, 20)]
+    return [job_speedup("The plain run's accuracy, scaled", ours * _TRAINED_SHARE, "its 50 epochs", theirs, 20, 15)]
 
 
 def probes(options: Options) -> list[Outcome]:

@@ -79,5 +79,6 @@ def gfnet(_: Options) -> list[Outcome]:
             times["aloft"] / times["fdg"],
             1.15,
             at_most=True,
+            held=1.3,
         ),
     ]

@@ -23,7 +23,7 @@ _SMALL, _LARGE, _PLANNED = 10_000, 100_000, 600_000
 _SIZE = 32
 _FIT_IMAGES, _FIT_CLASSES, _FIT_DOMAINS, _OTHER_FEATURES = 1200, 3, 4, 600_000
 # An image with its views takes 18,432 bytes, so holding even a tenth of the pixels would miss this.
-_INDEX_BYTES = 1500
+_INDEX_BYTES, _HELD_BYTES = 1500, 2300  # The peak varies by 40 MB between runs, which is 450 bytes for each.
 
 
 def scale(options: Options) -> list[Outcome]:
@@ -36,7 +36,9 @@ def scale(options: Options) -> list[Outcome]:
         peaks = (f"{large_peak:.0f} MB", f"at 10,000: {small_peak:.0f} MB")
         outcomes += [
             Outcome(f"{name} at 100,000", *times, large / small, 1.25, at_most=True),
-            Outcome(f"{name}: bytes for each added image", *peaks, growth, _INDEX_BYTES, at_most=True),
+            Outcome(
+                f"{name}: bytes for each added image", *peaks, growth, _INDEX_BYTES, at_most=True, held=_HELD_BYTES
+            ),
         ]
     shutil.rmtree(workspace.root)
     return outcomes

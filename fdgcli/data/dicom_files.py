@@ -17,6 +17,7 @@ DICOM_MARK, DICOM_MARK_AT = b"DICM", 128
 
 _FIRST_GROUPS = (b"\x02\0", b"\x08\0")  # of a file without the preamble: its own header's, or the picture's
 _NO_ID = re.compile(r"(?i)[\W_0x]*|anon(ymous|ymi[sz]ed)?|de-?identified|unknown|none|removed|redacted|patient|n/?a")
+_READ_AT_ONCE = 2**24  # Larger pixels wait until the header has passed the limits.
 _BEYOND_ANY_WINDOW = np.array([-(2**30), 2**30])
 
 
@@ -48,14 +49,12 @@ def read_dicom(file: IO[bytes]) -> Samples:
         from .dicom_codecs import stored_values
     except ImportError:
         raise UnreadableImage('is a DICOM file; in a clone of fdg, run: pip install ".[dicom]"') from None
-    header = pydicom.dcmread(file, stop_before_pixels=True, force=True)
-    if "Rows" not in header:
-        raise UnreadableImage("is a DICOM file without a picture")
-    require_size(header.Columns, header.Rows)
-    if (frames := int(header.get("NumberOfFrames") or 1)) > 1:
+    dataset = pydicom.dcmread(file, force=True, defer_size=_READ_AT_ONCE)
+    if "Rows" not in dataset:
+        raise UnreadableImage("is a DICOM file without a picture, or one that is cut short")
+    require_size(dataset.Columns, dataset.Rows)
+    if (frames := int(dataset.get("NumberOfFrames") or 1)) > 1:
         raise UnreadableImage(f"has {frames:,} frames; save each frame as a file of its own")
-    file.seek(0)
-    dataset = pydicom.dcmread(file, force=True)
     if "TransferSyntaxUID" not in dataset.file_meta:  # The standard's default.
         dataset.file_meta.TransferSyntaxUID = pydicom.uid.ImplicitVRLittleEndian
     try:
