@@ -109,7 +109,7 @@ def test_a_search_that_cannot_be_judged_takes_the_other_selection(fdg, prepared)
     Path("all.toml").write_text(TABLE.format(set="train_on_validation = true", targets='"sand"'))
     assert "Add --selection leave-one-out" in fdg.fails("ablate", "--table", "all.toml", "--trials", 2)
     assert fdg("ablate", "--table", "all.toml", "--trials", 2, "--selection", "leave-one-out")["files"]
-    Path("few.toml").write_text(TABLE.format(set="seed = 0", targets='["sand", "neon"]'))
+    Path("few.toml").write_text(TABLE.format(set="seed = 0", targets='"sand,neon"'))
     command = ("ablate", "--table", "few.toml", "--trials", 2, "--selection")
     assert "Use --selection validation" in fdg.fails(*command, "leave-one-out")
     assert fdg(*command, "validation")["files"]
