@@ -19,7 +19,6 @@ from sklearn.model_selection import cross_val_predict
 from fdg_kernels.definitions import Floats
 from fdgcli import FdgError, fit_model
 from fdgcli.adapt.estimate import cross_validate, from_labels
-from fdgcli.adapt.self_training import self_train
 from fdgcli.evaluate.operating_point import operating_point
 from fdgcli.evaluate.trained import Trained
 from fdgcli.fit.review import DOUBTFUL_MARGIN, label_margins
@@ -62,9 +61,9 @@ def bounds(site: HiddenSite, rng: np.random.Generator) -> Figures:
     """A bound is judged where fdg states one. The positive class is the commonest, since a bound takes many."""
     truths, even = site.truths, np.full(site.class_count, 1 / site.class_count)
     asked, others = np.split(rng.permutation(len(truths)), [_LABELS])
-    found = cross_validate(site.logits, site.inputs, even, asked, truths[asked], asked, np.arange(_LABELS))
+    found = cross_validate(site.training, even, site.labels_of(asked), np.arange(len(truths)), asked)
     calibration, _ = from_labels(found, site.run.result.classes, [""] * _LABELS)
-    logits = self_train(site.logits, site.inputs, even, asked, truths[asked]).logits(site.logits, site.inputs)[others]
+    logits = site.training.fit(even, site.labels_of(asked))(site.training.inputs[others])
     probabilities, truths = (logits / calibration.temperature).softmax(dim=1).numpy(), truths[others]
     for accuracy in _ACCURACIES:
         if (cut := calibration.cut_for(accuracy)) and (kept := probabilities.max(axis=1) >= cut.threshold).any():

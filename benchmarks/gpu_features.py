@@ -11,7 +11,6 @@ from fdgcli.data.shards import Shards
 from fdgcli.evaluate.classify import predict_images
 from fdgcli.evaluate.trained import Trained
 from fdgcli.runtime.hardware import Hardware
-from fdgcli.runtime.progress import no_progress
 from fdgcli.spec.workspace import Workspace
 from fdgcli.train.features import Features
 
@@ -40,9 +39,9 @@ def gpu_features(options: Options) -> list[Outcome]:
     (run,) = train_runs(target="sketch", device=options.gpu, workspace=workspace.root, **probe)
     ours = (time.perf_counter() - start) / count
     trained = Trained.load(run.path, hardware.device)
-    features = Features(workspace, shards, trained.network, trained.spec.settings, no_progress, "auto")
-    features.of(np.arange(1))  # Recognises the weights, and checks the precision.
-    fast = race({"fdg": lambda: features.of(np.arange(len(shards)))}, rounds=1, warm_ups=0)["fdg"] / len(shards)
+    features = Features(workspace, trained.network, trained.spec.settings, "auto")
+    features.of(shards, np.arange(1))  # Recognises the weights, and checks the precision.
+    fast = race({"fdg": lambda: features.of(shards, np.arange(len(shards)))}, rounds=1, warm_ups=0)["fdg"] / len(shards)
 
     files, probabilities = sorted(source.glob("sketch/*/*"))[:8], []
     for device in (options.gpu, "cpu"):

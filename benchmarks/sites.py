@@ -17,7 +17,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 
 from fdg_kernels.definitions import Ints
 from fdgcli.adapt.estimate import cross_validate, from_labels
-from fdgcli.adapt.self_training import self_train
+from fdgcli.adapt.self_training import SelfTraining
 
 from .suite import DataSet, Figures, HiddenSite, balanced, report, suite_options
 
@@ -35,10 +35,8 @@ def script(site: HiddenSite, given: Ints | None = None, labelled: Ints = _NONE) 
 
 
 def adapted(site: HiddenSite, given: Ints, mix: np.ndarray, labelled: Ints = _NONE) -> Ints:
-    logits, inputs = site.logits[given], site.inputs[given]
-    return (
-        self_train(logits, inputs, mix, labelled, site.truths[given][labelled]).logits(logits, inputs).argmax(1).numpy()
-    )
+    training = SelfTraining.of(site.run, site.features[given])
+    return training.fit(mix, site.labels_of(given[labelled])[given])(training.inputs).argmax(1).numpy()
 
 
 def uneven_sites(truths: Ints, rng: np.random.Generator) -> Iterator[tuple[str, Ints]]:
@@ -84,7 +82,7 @@ def measure(site: HiddenSite, draws: int) -> Figures:
             guesses = adapted(site, everything, even, asked)[others]
             yield f"adapt, {count} labels", balanced(truths[others], guesses)
             yield f"The script, {count} labels", balanced(truths[others], script(site, everything, asked)[others])
-        found = cross_validate(site.logits, site.inputs, even, asked, truths[asked], asked, np.arange(len(asked)))
+        found = cross_validate(site.training, even, site.labels_of(asked), everything, asked)
         expected = from_labels(found, site.run.result.classes, [""] * len(asked))[0].expectation
         yield (
             "The interval from 40 labels holds, %",

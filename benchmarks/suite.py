@@ -16,18 +16,16 @@ from rich.table import Table
 
 from fdg_kernels.definitions import Floats, Ints
 from fdgcli import augment_dataset, fit_model
-from fdgcli.adapt.self_training import whitened_inputs
+from fdgcli.adapt.self_training import UNLABELLED, SelfTraining
 from fdgcli.data.shards import Shards
 from fdgcli.data.splits import relabel
 from fdgcli.evaluate.trained import Trained
 from fdgcli.models.backbones import initial_backbone
 from fdgcli.models.network import Network
 from fdgcli.runtime.hardware import Hardware
-from fdgcli.runtime.progress import no_progress
 from fdgcli.spec.settings import Settings
 from fdgcli.spec.workspace import UserConfig, Workspace
 from fdgcli.train.features import Features
-from fdgcli.train.head import LinearHead, head_inputs
 from fdgcli.train.resolve import resolve
 
 Figures = Iterator[tuple[str, float]]  # A name may come many times, and its mean is shown.
@@ -55,8 +53,7 @@ class DataSet:
         return torch.nn.functional.normalize(features).numpy()
 
     def features(self, network: Network, settings: Settings, rows: Ints) -> torch.Tensor:
-        store = Features(Workspace.locate(), self.shards, network, settings, no_progress, "auto")
-        return store.pooled(store.of(rows)).cpu()
+        return Features(Workspace.locate(), network, settings, "auto").pooled_of(self.shards, rows).cpu()
 
 
 class HiddenSite:
@@ -71,9 +68,13 @@ class HiddenSite:
         self.rows, self.source_rows = np.flatnonzero(is_here & (labels >= 0)), np.flatnonzero(~is_here)
         self.truths, self.source_truths = labels[self.rows], labels[self.source_rows]
         self.features = data.features(self.run.network, self.run.spec.settings, self.rows)
-        self.inputs = whitened_inputs(self.run, self.features)
-        self.logits = LinearHead.of(self.run.network)(head_inputs(self.run.network, self.features))
+        self.training = SelfTraining.of(self.run, self.features)
+        self.logits = self.training.head(self.training.inputs)
         self.class_count = self.logits.shape[1]
+
+    def labels_of(self, asked: Ints) -> Ints:
+        """As `adapt` holds them, when only these images have one."""
+        return np.where(np.isin(np.arange(len(self.truths)), asked), self.truths, UNLABELLED)
 
 
 def balanced(truths: Ints, guesses: Ints) -> float:

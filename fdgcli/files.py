@@ -4,7 +4,6 @@ import hashlib
 import json
 import logging
 import os
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,8 +16,6 @@ from .errors import FdgError, require_format
 PARTIAL = ".partial"
 
 log = logging.getLogger(__name__)
-
-_waits: list[float] = []
 
 
 @contextmanager
@@ -76,24 +73,18 @@ def seal_of(content: object) -> str:
 def exclusive(folder: Path) -> Iterator[None]:
     """Holds a folder for one process, and clears what a killed one left half written."""
     folder.mkdir(parents=True, exist_ok=True)
-    lock, began = FileLock(folder / ".lock"), time.monotonic()
+    lock = FileLock(folder / ".lock")
     try:
         lock.acquire(timeout=1)
     except Timeout:
         log.info("Waiting for another fdg process that is working in %s.", folder)
         lock.acquire()
-        _waits.append(time.monotonic() - began)
     try:
         for leftover in (*folder.glob(f".*{PARTIAL}"), *folder.glob(".tmp??????")):  # The last are safetensors'.
             leftover.unlink()
         yield
     finally:
         lock.release()
-
-
-def seconds_waited() -> float:
-    """How long this process has waited in `exclusive` for other processes, which a time budget must not count."""
-    return sum(_waits)
 
 
 def sync(path: Path) -> None:

@@ -1,12 +1,13 @@
 """`fdg adapt` as a function."""
 
 import os
+import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from ..errors import FdgError
-from ..evaluate.calibration import Calibration
+from ..evaluate.trained import Trained
 from ..methods.plugins import PluginSource
 from ..methods.registry import Registry
 from ..runtime.hardware import Hardware
@@ -14,11 +15,13 @@ from ..runtime.progress import ProgressBar, no_progress
 from ..spec.run_names import find_run, note_last
 from ..spec.runs import RunFolder
 from ..spec.workspace import Workspace
-from ..train.lineage import labelled_at_site
-from .ask import MOST_ASKED, require_new, write_questions
+from ..train.features import Features
+from ..train.head import classifiers
+from .ask import write_questions
 from .labels import read_labels
-from .run import adapt_run
-from .site import site_files
+from .mix import stated_mix
+from .run import adapt, store, unadapted
+from .site import Site, site_files
 
 PathLike = str | os.PathLike[str]
 
@@ -66,43 +69,40 @@ def adapt_model(
     """
     if ask is None and output is not None:
         raise FdgError("--output names the table that --ask writes. Add --ask 40, or leave it out to make a run.")
-    table = Path(output or "ask.csv")
+    started, place, places = time.monotonic(), Workspace.locate(workspace), _paths(images)
+    named = RunFolder(find_run(place, run).absolute())
+    spec, files = named.spec(), site_files(places)
+    given = read_labels(_paths(labels or ()), files, places, named.result().classes)
     if ask is not None:
-        if not 1 <= ask <= MOST_ASKED:
-            raise FdgError(f"--ask takes a number from 1 to {MOST_ASKED:,}, not {ask}.")
-        require_new(table)
-    place, places = Workspace.locate(workspace), _paths(images)
-    parent = RunFolder(find_run(place, run).absolute())
-    parent.spec()  # It says best what is wrong with a folder that is no run.
-    result, files = parent.result(), site_files(places)
-    given = read_labels(_paths(labels or ()), files, places, result.classes)
-    if ask is not None:
-        kept = labelled_at_site(parent).tolist()
-        asked, sheet = write_questions(files, {label.file for label in given}, ask, result, table, kept)
-        return {"output": str(table), "sheet": str(sheet), "asked": [*map(str, asked)]}
+        return write_questions(files, {label.file for label in given}, ask, named, Path(output or "ask.csv"))
 
     hardware = Hardware.choose(device, "float32")
     hardware.tune()
-    adapted = adapt_run(parent, files, given, mix, place, hardware, precision, Registry(plugins), progress)
-    note_last(place, adapted)
-    return _describe(adapted)
-
-
-def _paths(given: PathLike | Iterable[PathLike]) -> list[Path]:
-    return [Path(given)] if isinstance(given, str | os.PathLike) else [*map(Path, given)]
-
-
-def _describe(run: RunFolder) -> dict[str, Any]:
-    result, adaptation, calibration = run.result(), run.spec().adaptation, Calibration.read(run)
-    assert adaptation
-    expected = calibration and calibration.expectation
+    parent = Trained.load(unadapted(named, place).path, hardware.device, Registry(plugins))
+    if any(layer.bias is None for layer in classifiers(parent.network)):
+        raise FdgError(f"adapt changes the last layer's bias, and {spec.settings.backbone} has none.")
+    stated = None if mix is None else stated_mix(mix, parent, place)
+    site = Site.read(files, given, named, Features(place, parent.network, spec.settings, precision), progress)
+    adapted = adapt(parent, site, stated, place)
+    if not adapted.head and named.weights_checksum() != parent.folder.weights_checksum():
+        raise FdgError(
+            f"{named.path.name} is adapted to a site already, and without --mix or --labels there is nothing to "
+            f"learn. If these images are of that site, use it as it is. If not, use {parent.name}."
+        )
+    facts = {"device": hardware.describe(), "seconds": time.monotonic() - started}
+    note_last(place, folder := store(parent, site, stated, adapted, place, precision, facts))
+    expected = adapted.calibration and adapted.calibration.expectation
     return {
-        "run": str(run.path),
-        "changed": result.checksums[run.weights_file.name] != adaptation["parent_weights"],
-        "account": result.notes[-1],
-        "images": adaptation["images"],
-        "labels": adaptation["labels"],
+        "run": str(folder.path),
+        "changed": bool(adapted.head),
+        "account": adapted.account,
+        "images": len(site.given),
+        "labels": len(site.labelled),
         "expected_accuracy": expected and expected.accuracy,
         "interval": expected and [expected.low, expected.high],
         "basis": expected and expected.basis,
     }
+
+
+def _paths(given: PathLike | Iterable[PathLike]) -> list[Path]:
+    return [Path(given)] if isinstance(given, str | os.PathLike) else [*map(Path, given)]

@@ -1,6 +1,5 @@
 """Reads the labels that a person gave to some of a site's images."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,16 +50,15 @@ def read_labels(
     return labels
 
 
-def by_image(labels: Sequence[Label], row_of: Mapping[Path, int], unreadable: Mapping[Path, str]) -> dict[int, Label]:
-    """One label for each labelled row of a site, in order. Files with the same pixels share a row."""
-    by_row: dict[int, Label] = {}
+def by_image(labels: Sequence[Label], checksum_of: Mapping[Path, int]) -> dict[int, int]:
+    """Each labelled image's class, by the checksum of its pixels."""
+    found: dict[int, Label] = {}
     for label in labels:
-        if label.file in unreadable:
-            raise FdgError(f"{label.origin}: {label.file} cannot be read ({unreadable[label.file]}). Empty its label.")
-        first = by_row.setdefault(row_of[label.file], label)
-        if first.output != label.output:
+        if label.file not in checksum_of:
+            raise FdgError(f"{label.origin}: {label.file} cannot be read. Empty its label.")
+        if (first := found.setdefault(checksum_of[label.file], label)).output != label.output:
             raise FdgError(f"{first.origin} and {label.origin} give the same image two labels. Mend or empty one.")
-    return dict(sorted(by_row.items()))
+    return {checksum: label.output for checksum, label in found.items()}
 
 
 def _column(table: Table, name: str) -> list[str]:
@@ -92,10 +90,7 @@ def _find_file(path: str, bases: Sequence[Path], by_key: dict[str, Path]) -> Pat
 
 def find_class(name: str, classes: Sequence[str]) -> int:
     """A spreadsheet changes capitals, and turns 07 into 7."""
-    by_key = defaultdict(list)
-    for known in classes:
-        by_key[class_key(known)].append(known)
-    matches = closest_names(name, classes) or by_key[class_key(name)]
+    matches = closest_names(name, classes) or [known for known in classes if class_key(known) == class_key(name)]
     if not matches:
         raise unknown("label", name, classes)
     if len(matches) > 1:

@@ -1,6 +1,8 @@
 """A site's class mix (its class priors): as the user states it, and as labels measure it. It is never guessed."""
 
 import math
+import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -8,7 +10,11 @@ from numpy.typing import NDArray
 
 from fdg_kernels.definitions import Ints
 
+from ..data.shards import Shards
 from ..errors import FdgError
+from ..evaluate.seen_images import source_rows
+from ..evaluate.trained import DataMissing, Trained
+from ..spec.workspace import Workspace
 from .labels import find_class
 
 Shares = NDArray[np.float64]  # one for each class, with a sum of 1
@@ -16,6 +22,20 @@ Shares = NDArray[np.float64]  # one for each class, with a sum of 1
 # Before any label, three things are equally likely: the mix is as stated (or even), as the run predicts, or like
 # neither. Each is a Dirichlet prior that is worth so many labels of each class. The suite of sites chose them.
 _FIRM, _VAGUE = 100, 0.02
+_PAIR = re.compile("([^=]+)=?([^,]*),?")  # A name may hold commas, so only the first one after = ends a pair.
+
+
+def stated_mix(mix: str | Mapping[str, float], run: Trained, workspace: Workspace) -> Shares:
+    if mix != "sources":
+        return parse_mix(mix, run.result.classes)
+    try:
+        shards = Shards(run.data_folder(workspace))
+    except DataMissing:
+        raise FdgError(f"--mix sources needs the run's data ({run.spec.dataset}). State the shares instead.") from None
+    counts = Counter(
+        shards.class_names[label] for rows in source_rows(run.folder, shards) for label in shards.labels[rows]
+    )
+    return parse_mix({name: counts[name] for name in run.result.classes}, run.result.classes)
 
 
 def parse_mix(mix: str | Mapping[str, float], classes: Sequence[str]) -> Shares:
@@ -23,32 +43,20 @@ def parse_mix(mix: str | Mapping[str, float], classes: Sequence[str]) -> Shares:
     if mix == "even":
         return np.full(len(classes), 1 / len(classes))
     usage = f"--mix is even, sources, or the classes' rough shares, such as {classes[0]}=95,{classes[-1]}=5"
-    shares, named = np.zeros(len(classes)), set()
-    for name, text in mix.items() if isinstance(mix, Mapping) else _pairs(mix):
+    shares = np.full(len(classes), math.nan)
+    for name, text in mix.items() if isinstance(mix, Mapping) else _PAIR.findall(mix.strip(", ")):
         try:
             share = float(str(text).strip().removesuffix("%"))
         except ValueError:
             share = math.nan
         if not 0 <= share < 1e12:
-            raise FdgError(f"{usage}, and '{text}' is no share.")
-        if (output := find_class(name.strip(), classes)) in named:
+            raise FdgError(f"{usage}, and '{text or name}' is no share.")
+        if shares[output := find_class(name.strip(), classes)] >= 0:
             raise FdgError(f"--mix names {classes[output]} twice.")
-        named.add(output)
         shares[output] = share
-    if not shares.any():
+    if not np.nansum(shares):
         raise FdgError(f"{usage}. Some class needs a share above 0.")
-    return np.asarray(shares / shares.sum())
-
-
-def _pairs(mix: str) -> list[tuple[str, str]]:
-    """A name may hold commas, so only the first one after each = ends a pair."""
-    name, *pieces = mix.strip().rstrip(",").split("=")
-    pairs = []
-    for piece in pieces:
-        share, _, next_name = piece.partition(",")
-        pairs.append((name, share))
-        name = next_name
-    return pairs + [(name, name)] * bool(name)
+    return np.asarray(np.nan_to_num(shares) / np.nansum(shares))
 
 
 def measured_mix(stated: Shares, predicted: Ints, labels: Ints) -> Shares:

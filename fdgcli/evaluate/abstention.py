@@ -1,7 +1,6 @@
 """From probabilities to decisions: when a run abstains (selective prediction), and when it flags a class."""
 
 import logging
-from contextlib import suppress
 from dataclasses import dataclass
 
 from ..data.shards import Shards
@@ -14,14 +13,12 @@ from .calibration import DEFAULT_ACCURACY, FOR_LABELS, Calibration, Cut, calibra
 from .novelty import ClassStatistics
 from .operating_point import OperatingPoint, operating_point
 from .out_of_fold import OutOfFold
-from .source_sample import measured_once, sample_features, source_sample
+from .source_sample import statistics_of
 from .trained import DataMissing, Trained
 
 log = logging.getLogger(__name__)
 
 DEFAULT_SENSITIVITY = 95.0
-
-_LEAST_IMAGES, _IMAGES_FOR_CLASS = 600, 12
 
 
 @dataclass(frozen=True)
@@ -29,7 +26,7 @@ class DecisionRule:
     """Each part is None unless it was asked for."""
 
     cut: Cut | None = None  # Abstain where the highest probability is below its threshold,
-    novelty_threshold: float | None = None  # and where the novelty is above this.
+    statistics: ClassStatistics | None = None  # and where the novelty is above the threshold of these.
     operating_point: OperatingPoint | None = None
 
 
@@ -66,7 +63,7 @@ def decision_rule(
             raise FdgError(f"This run never predicts {name}, which its --mix left out. Adapt again with its share.")
         point = operating_point(table.predictions, table.groups, calibration, name, classes.index(name), wanted)
         log.info("%s", point.basis)
-    return DecisionRule(cut, float(statistics.threshold) if statistics else None, point)
+    return DecisionRule(cut, statistics, point)
 
 
 def _on_validation(run: Trained, workspace: Workspace) -> tuple[Calibration, OutOfFold]:
@@ -88,23 +85,3 @@ def _on_validation(run: Trained, workspace: Workspace) -> tuple[Calibration, Out
     )
     found = predict(run.network, shards, split_for(shards, run.spec.settings).validation)
     return calibrate(found, "validation images", temperature=1), OutOfFold.of(shards, found, run.result.classes)
-
-
-def statistics_of(run: Trained, workspace: Workspace, *, only_if_quick: bool = False) -> ClassStatistics | None:
-    """Those of `fit` or `adapt`, or else those of a sample of the source images. None if these are gone.
-
-    With `only_if_quick` it is also None if the backbone would have to run on them.
-    """
-
-    def measure() -> bytes:
-        shards, rows = source_sample(run, workspace, max(_LEAST_IMAGES, _IMAGES_FOR_CLASS * len(run.result.classes)))
-        features = sample_features(run, shards, rows, only_if_stored=only_if_quick)
-        labels, domains = shards.labels[rows], shards.domains[rows]
-        return ClassStatistics.fit(features, labels, domains, is_tuned=run.spec.settings.tune).to_bytes()
-
-    if run.statistics:
-        return run.statistics
-    # Damaged shards should not stop an answer that does not need them.
-    with suppress(FdgError if only_if_quick else DataMissing):
-        return ClassStatistics.from_bytes(measured_once(run, "class-statistics-1", measure))
-    return None

@@ -16,9 +16,9 @@ from ..data.sources.walk import image_files
 from ..errors import FdgError, first_few
 from ..methods.plugins import PluginSource
 from ..spec.workspace import Workspace
-from .abstention import statistics_of
 from .novelty import FAR, LEAST_IMAGES_OF_SITE
 from .predictor import Prediction, Predictor
+from .source_sample import statistics_of
 from .trained import Trained
 
 log = logging.getLogger(__name__)

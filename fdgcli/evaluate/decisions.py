@@ -7,16 +7,15 @@ from torch.nn import functional
 from ..models.close_calls import lead_of_top_class
 from ..models.embed import Embedding
 from .abstention import DecisionRule
-from .novelty import ClassStatistics
 
 _LEAST_PROBABILITY = torch.finfo(torch.float32).eps
 
 
 class Decisions:
-    def __init__(self, temperature: float, rule: DecisionRule, statistics: ClassStatistics | None) -> None:
-        self.temperature, self.statistics, self.operating_point = temperature, statistics, rule.operating_point
+    def __init__(self, temperature: float, rule: DecisionRule) -> None:
+        self.temperature, self.statistics, self.operating_point = temperature, rule.statistics, rule.operating_point
         self.threshold = rule.cut.threshold if rule.cut else None
-        self.novelty_threshold = rule.novelty_threshold
+        self.novelty_threshold = float(rule.statistics.threshold) if rule.statistics else None
 
     def __call__(self, found: Embedding) -> dict[str, Tensor]:
         """`probabilities`, and those of `novelty`, `abstained` and `flagged` that it has a threshold for."""
@@ -24,9 +23,9 @@ class Decisions:
         outputs = {"probabilities": probabilities}
         if self.threshold is not None:
             outputs["abstained"] = probabilities.amax(dim=1) < self.threshold
-        if self.statistics and self.novelty_threshold is not None:
+        if self.statistics:
             outputs["novelty"] = self.statistics.novelty(found.features.cpu())
-            is_far = outputs["novelty"] > self.novelty_threshold
+            is_far = outputs["novelty"] > self.statistics.threshold
             outputs["abstained"] = outputs["abstained"] | is_far if "abstained" in outputs else is_far
         if point := self.operating_point:
             outputs["flagged"] = probabilities[:, point.output] >= point.threshold
@@ -37,8 +36,10 @@ class Decisions:
         margins, logits = lead_of_top_class(found), found.logits / self.temperature
         if self.threshold is not None:
             margins.append(_odds_above(logits, logits.argmax(dim=1), self.threshold))
-        if self.statistics and self.novelty_threshold is not None:
-            margins.append(self.statistics.novelty(found.features.cpu()).to(logits.device) - self.novelty_threshold)
+        if self.statistics:
+            margins.append(
+                (self.statistics.novelty(found.features.cpu()) - self.statistics.threshold).to(logits.device)
+            )
         if point := self.operating_point:
             margins.append(_odds_above(logits, torch.tensor([point.output], device=logits.device), point.threshold))
         return margins

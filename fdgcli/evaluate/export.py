@@ -20,11 +20,12 @@ from ..methods.plugins import PluginSource
 from ..models.fused_blocks import is_plain_transformer
 from ..models.terms import terms_of
 from ..spec.workspace import Workspace
-from .abstention import DecisionRule, decision_rule, statistics_of
+from .abstention import DecisionRule, decision_rule
 from .decisions import Decisions
 from .export_check import Agreement, compare
 from .onnx_graph import OPSET, to_onnx, with_int8_weights
 from .predictor import Predictor
+from .source_sample import statistics_of
 from .trained import Trained
 
 log = logging.getLogger(__name__)
@@ -100,12 +101,13 @@ def export_run(
     path = Path(output or trained.folder.path / "model.onnx")
     point = decision_rule(trained, place, positive=positive, sensitivity=sensitivity).operating_point
     rule = replace(_abstention(trained, place, accuracy, takes_pixels), operating_point=point)
-    if statistics := statistics_of(trained, place):
-        rule = replace(rule, novelty_threshold=float(statistics.threshold))
-    else:
+    decisions = Decisions(
+        trained.temperature, replace(rule, statistics=rule.statistics or statistics_of(trained, place))
+    )
+    if not decisions.statistics:
         log.warning("Without the run's data (%s), the file gets no output `novelty`.", trained.spec.dataset)
 
-    model = to_onnx(trained, Decisions(trained.temperature, rule, statistics), takes_pixels)
+    model = to_onnx(trained, decisions, takes_pixels)
     agreement = compare(model, predictor, place, _CHECKED_IMAGES)
     if agreement and not agreement.largest_difference <= _MOST_DIFFERENCE:
         raise FdgError(
@@ -126,7 +128,7 @@ def export_run(
         temperature=trained.temperature,
         threshold=rule.cut.threshold if rule.cut else None,
         threshold_accuracy=rule.cut.accuracy if rule.cut else None,
-        novelty_threshold=rule.novelty_threshold,
+        novelty_threshold=decisions.novelty_threshold,
         operating_point=asdict(point) if point else None,
         precision="int8" if rounded else "float32",
         shortcut="int8" if rounded else None,

@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
@@ -28,10 +29,25 @@ log = logging.getLogger(__name__)
 
 
 class ImageFiles:
-    """Any source that `augment` reads. Its classes take the spelling of the `known_classes` that they match."""
+    """Labelled images, one row for each of `entries`."""
 
     def __init__(
-        self,
+        self, root: Path, entries: list[Entry], size: int, bits: int | None, padded: bool, may_have_bursts: bool = True
+    ) -> None:
+        self.root, self.entries, self.may_have_bursts = root, entries, may_have_bursts
+        self.class_names = tuple(sorted({entry.label for entry in entries}))
+        self.domain_names = tuple(sorted({entry.domain for entry in entries}))
+        self.paths = [entry.path for entry in entries]
+        self.labels: Ints = np.searchsorted(self.class_names, [entry.label for entry in entries])
+        self.domains: Ints = np.searchsorted(self.domain_names, [entry.domain for entry in entries])
+        self.subjects = hashed(entry.group for entry in entries)
+        self.groups: Ints = groups_of(self.subjects)  # equal for the rows of one subject
+        self._size, self._bits, self._padded = size, bits, padded
+        self._decoders: dict[tuple[int, bool], CpuDecoder] = {}
+
+    @classmethod
+    def of(
+        cls,
         source: Path,
         size: int,
         known_classes: Sequence[str],
@@ -40,26 +56,19 @@ class ImageFiles:
         padded: bool = False,
         layout: str | None = None,
         columns: Columns | None = None,
-    ) -> None:
+    ) -> Self:
+        """Any source that `augment` reads. Its classes take the spelling of the `known_classes` that they match."""
         hints = Hints.parse(layout, columns)
-        self.root, entries, _ = Source(source, hints, classes=known_classes).read()
-        entries = with_subjects(self.root, checks.with_one_spelling(entries), hints)
+        root, entries, _ = Source(source, hints, classes=known_classes).read()
+        entries = with_subjects(root, checks.with_one_spelling(entries), hints)
         spellings = _spellings(entries, known_classes)
         entries = sorted(entry._replace(label=spellings.get(entry.label, entry.label)) for entry in entries)
         log.info("%s All are scored, whatever their split.", checks.describe(entries))
-        self.class_names = tuple(sorted({entry.label for entry in entries}))
-        if set(self.class_names).isdisjoint(known_classes):
-            found, known = first_few(self.class_names), first_few(known_classes)
+        files = cls(root, entries, size, bits, padded, may_have_bursts="group" not in hints.given)
+        if set(files.class_names).isdisjoint(known_classes):
+            found, known = first_few(files.class_names), first_few(known_classes)
             raise FdgError(f"No class of {source} ({found}) is one of the run's ({known}).")
-        self.domain_names = tuple(sorted({entry.domain for entry in entries}))
-        self.paths = [entry.path for entry in entries]
-        self.labels: Ints = np.searchsorted(self.class_names, [entry.label for entry in entries])
-        self.domains: Ints = np.searchsorted(self.domain_names, [entry.domain for entry in entries])
-        self.entries, self.may_have_bursts = entries, "group" not in hints.given
-        self.subjects = hashed(entry.group for entry in entries)
-        self.groups: Ints = groups_of(self.subjects)  # equal for the rows of one subject
-        self._size, self._bits, self._padded = size, bits, padded
-        self._decoders: dict[tuple[int, bool], CpuDecoder] = {}
+        return files
 
     def group_bursts(self, signatures: Signatures) -> None:
         """Only the pixels tell them, so they are added by whoever has read all the images."""

@@ -49,22 +49,22 @@ class ClassStatistics:
         """
         unit = _unit(features)
         sources = np.unique(domains, return_inverse=True)[1]
-        folds = source_folds(domains)
+        folds = (sources if sources.any() else np.arange(len(sources))) % _MOST_FOLDS  # A lone source is cut up.
         left_out = [
-            cls.without_threshold(unit[folds != fold], labels[folds != fold], sources[folds != fold]).novelty(
+            cls._without_threshold(unit[folds != fold], labels[folds != fold], sources[folds != fold]).novelty(
                 unit[is_scored]
             )
             for fold in np.unique(folds)
             if (is_scored := (folds == fold) & np.isin(labels, labels[folds != fold])).any()
         ]
-        statistics = cls.without_threshold(unit, labels, sources)
+        statistics = cls._without_threshold(unit, labels, sources)
         if not left_out:  # No class is in two sources.
             return cls.fit(features, labels, 0 * domains) if sources.any() else statistics
         kept = _KEPT_OF_NEW_DOMAIN if sources.any() and not is_tuned else _KEPT_OF_SEEN_DOMAIN
         return replace(statistics, threshold=torch.cat(left_out).quantile(kept))
 
     @classmethod
-    def without_threshold(cls, unit: Tensor, labels: Ints, sources: Ints) -> Self:
+    def _without_threshold(cls, unit: Tensor, labels: Ints, sources: Ints) -> Self:
         """From features of length 1. No image passes its threshold."""
         class_means, _, residuals = group_means(unit, labels)
         with torch.random.fork_rng(devices=[]):
@@ -125,12 +125,6 @@ class ClassStatistics:
             functional.normalize(self.whitened(points), dim=1) for points in (unit - self.middle, self.class_means)
         )
         return images @ classes.T
-
-
-def source_folds(domains: Ints) -> Ints:
-    """For each image, which of a few folds leaves it out. A source stays whole, unless it is the only one."""
-    sources = np.unique(domains, return_inverse=True)[1]
-    return (sources if sources.any() else np.arange(len(sources))) % _MOST_FOLDS
 
 
 def _unit(features: Tensor) -> Tensor:

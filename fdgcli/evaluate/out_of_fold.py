@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fdg_kernels.definitions import Floats, Ints
+from fdg_kernels.definitions import Ints
 
 from ..data.shards import Shards
 from ..models.scoring import Predictions
@@ -27,25 +27,15 @@ class OutOfFold:
     domain_names: tuple[str, ...]
     paths: tuple[str, ...]
     groups: Ints  # equal for the images of one subject, such as a patient
-    features: Floats | None = None  # of a frozen backbone, for `adapt` to rehearse on
 
     @classmethod
-    def of(cls, shards: Shards, found: Predictions, classes: tuple[str, ...], features: Floats | None = None) -> Self:
+    def of(cls, shards: Shards, found: Predictions, classes: tuple[str, ...]) -> Self:
         paths = tuple(shards.paths[row] for row in found.rows)
-        return cls(
-            replace(found, labels=found.truths),
-            classes,
-            shards.domain_names,
-            paths,
-            shards.groups[found.rows],
-            features,
-        )
+        return cls(replace(found, labels=found.truths), classes, shards.domain_names, paths, shards.groups[found.rows])
 
     def by_domain(self) -> dict[str, Predictions]:
         found = self.predictions
-        return {
-            self.domain_names[domain]: part_of(found, found.domains == domain) for domain in np.unique(found.domains)
-        }
+        return {self.domain_names[domain]: found[found.domains == domain] for domain in np.unique(found.domains)}
 
     def at_mix(self, shares: NDArray[np.float64]) -> Self:
         """Each domain's rows, repeated or dropped so that its classes have the `shares` (domains, classes)."""
@@ -53,12 +43,11 @@ class OutOfFold:
         parts = {domain: np.flatnonzero(found.domains == domain) for domain in np.unique(found.domains)}
         chosen = np.concatenate([rows[at_mix(found.truths[rows], shares[d], len(rows))] for d, rows in parts.items()])
         paths = tuple(self.paths[index] for index in chosen)
-        return replace(self, predictions=part_of(found, chosen), paths=paths, groups=self.groups[chosen], features=None)
+        return replace(self, predictions=found[chosen], paths=paths, groups=self.groups[chosen])
 
     def to_bytes(self) -> bytes:
         names = {name: np.array(getattr(self, name), np.str_) for name in ("classes", "domain_names", "paths")}
         columns = {name: getattr(self.predictions, name) for name in _COLUMNS}
-        columns |= {} if self.features is None else {"features": self.features}
         np.savez(content := io.BytesIO(), allow_pickle=False, groups=self.groups, **names, **columns)
         return content.getvalue()
 
@@ -67,7 +56,7 @@ class OutOfFold:
         stored = np.load(io.BytesIO(content))
         found = Predictions(labels=stored["truths"], **{name: stored[name] for name in _COLUMNS})
         classes, domain_names, paths = (tuple(stored[name].tolist()) for name in ("classes", "domain_names", "paths"))
-        return cls(found, classes, domain_names, paths, stored["groups"], stored.get("features"))
+        return cls(found, classes, domain_names, paths, stored["groups"])
 
 
 def at_mix(truths: Ints, shares: NDArray[np.float64], count: int) -> Ints:
@@ -75,7 +64,3 @@ def at_mix(truths: Ints, shares: NDArray[np.float64], count: int) -> Ints:
     order = np.argsort(truths, kind="stable")
     ends = (shares[truths] / np.bincount(truths)[truths])[order].cumsum()
     return order[np.searchsorted(ends, (np.arange(count) + 0.5) / count * ends[-1])] if ends[-1] else order[:0]
-
-
-def part_of(found: Predictions, chosen: NDArray[np.bool_] | Ints) -> Predictions:
-    return Predictions(*(getattr(found, name)[chosen] for name in Predictions.__dataclass_fields__))

@@ -27,7 +27,7 @@ from ..runtime.hardware import Hardware
 from ..runtime.overlap import map_ahead
 from ..spec.run_names import find_run
 from ..spec.workspace import Workspace
-from .abstention import decision_rule, statistics_of
+from .abstention import decision_rule
 from .decisions import Decisions
 from .trained import Trained
 
@@ -105,8 +105,7 @@ class Predictor:
         rule = decision_rule(
             self.run, place, abstain=abstain, accuracy=accuracy, positive=positive, sensitivity=sensitivity
         )
-        statistics = None if rule.novelty_threshold is None else statistics_of(self.run, place)
-        self.decisions = Decisions(self.run.temperature, rule, statistics)
+        self.decisions = Decisions(self.run.temperature, rule)
 
     def __call__(self, images: Iterable[AnyImage]) -> list[Prediction]:
         return [prediction for batch in self.in_batches(images) for prediction in batch.predictions]

@@ -1,28 +1,27 @@
-"""What is measured on a run's source images when it is first needed, and then kept in the run's folder."""
+"""A sample of a run's source images, and the class statistics that are measured on it when they are first needed."""
 
 import hashlib
 import logging
-from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from fdg_kernels.definitions import Ints
 
 from ..data.shards import Shards
+from ..errors import FdgError
 from ..files import write_bytes
 from ..models.embed import Embedder
-from ..runtime.progress import no_progress
 from ..spec.workspace import Workspace
 from ..train.balance import even_sample
 from ..train.features import Features, count_missing
+from .novelty import ClassStatistics
 from .seen_images import source_rows
 from .trained import DataMissing, Trained
 
 log = logging.getLogger(__name__)
 
+_LEAST_IMAGES, _IMAGES_FOR_CLASS = 600, 12
 _SEAL_BYTES = 32
 
 
@@ -39,32 +38,39 @@ def source_sample(run: Trained, workspace: Workspace, most: int) -> tuple[Shards
     return shards, rows
 
 
-def sample_features(run: Trained, shards: Shards, rows: Ints, *, only_if_stored: bool) -> Tensor:
-    """A linear probe left them in the workspace, unless that has been cleaned."""
-    settings, workspace = run.spec.settings, Workspace(shards.folder.parent.parent)
-    if settings.is_linear_probe and not count_missing(workspace, shards.checksums[rows], settings)[0]:
-        return torch.from_numpy(np.stack(Features(workspace, shards, run.network, settings, no_progress).of(rows)))
-    if only_if_stored:
-        raise DataMissing("The sources' features are not stored.")
-    log.info("Measuring where the classes lie, once, on %s source images.", f"{len(rows):,}")
-    return Embedder(run.network).of_rows(shards, rows).features.cpu()
+def statistics_of(run: Trained, workspace: Workspace, *, only_if_quick: bool = False) -> ClassStatistics | None:
+    """Those of `fit` or `adapt`, or else those of a sample of the source images. None if these are gone.
 
-
-def measured_once(run: Trained, name: str, measure: Callable[[], bytes]) -> bytes:
-    """A cache in the run's folder. One that is damaged, or is of other weights, is measured again.
-
-    A change in how it is measured needs a new `name`.
+    With `only_if_quick` it is also None if the backbone would have to run on them.
     """
-    file = run.folder.path / "cache" / name
 
     def seal(content: bytes) -> bytes:
         return hashlib.sha256(f"{run.result.model_dump_json()} {run.temperature}".encode() + content).digest()
 
+    if run.statistics:
+        return run.statistics
+    file = run.folder.path / "cache" / "class-statistics-1"  # A change in how they are measured needs a new name.
     stored = file.read_bytes() if file.exists() else b""
-    if stored[:_SEAL_BYTES] == seal(stored[_SEAL_BYTES:]):
-        return stored[_SEAL_BYTES:]
-    content = measure()
-    with suppress(OSError):  # A run on a read-only disk is measured each time.
-        file.parent.mkdir(exist_ok=True)
-        write_bytes(file, seal(content) + content)
-    return content
+    if stored[:_SEAL_BYTES] == seal(stored[_SEAL_BYTES:]):  # Else it is damaged, or is of other weights.
+        return ClassStatistics.from_bytes(stored[_SEAL_BYTES:])
+    statistics = None
+    with suppress(FdgError if only_if_quick else DataMissing):  # Damaged shards must not stop what can do without.
+        statistics = _measure(run, workspace, only_if_quick)
+        with suppress(OSError):  # A run on a read-only disk is measured each time.
+            file.parent.mkdir(exist_ok=True)
+            write_bytes(file, seal(content := statistics.to_bytes()) + content)
+    return statistics
+
+
+def _measure(run: Trained, workspace: Workspace, only_if_quick: bool) -> ClassStatistics:
+    """A linear probe left the features beside its shards, unless they have been cleaned."""
+    shards, rows = source_sample(run, workspace, max(_LEAST_IMAGES, _IMAGES_FOR_CLASS * len(run.result.classes)))
+    settings, place = run.spec.settings, Workspace(shards.folder.parent.parent)
+    if settings.is_linear_probe and not count_missing(place, shards.checksums[rows], settings, None, run.device)[0]:
+        features = Features(place, run.network, settings).pooled_of(shards, rows)
+    elif only_if_quick:
+        raise DataMissing("The sources' features are not stored.")
+    else:
+        log.info("Measuring where the classes lie, once, on %s source images.", f"{len(rows):,}")
+        features = Embedder(run.network).of_rows(shards, rows).features
+    return ClassStatistics.fit(features, shards.labels[rows], shards.domains[rows], is_tuned=settings.tune)

@@ -84,7 +84,7 @@ def cross_validated(run: Trained, shards: Shards) -> Subject:
 
 def on_files(run: Trained, workspace: Workspace, source: Path, layout: str | None, columns: Columns | None) -> Subject:
     result = run.result
-    files = ImageFiles(
+    files = ImageFiles.of(
         source, result.stored_size, result.classes, result.bits, padded=result.padded, layout=layout, columns=columns
     )
     copies, notes = copies_in_files(run, workspace, files)

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import logging
+import math
 import os
 import re
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +22,10 @@ from ..methods.plugins import PluginSource
 from ..methods.registry import Registry
 from ..runtime.progress import ProgressBar, no_progress
 from ..spec.base import flatten
-from ..spec.run_names import note_last
 from ..spec.workspace import Workspace
 from ..train.api import held_out, listed
 from . import RANKINGS
 from .candidates import read_candidates
-from .journal import Clock, Journal
 from .outputs import Outputs
 
 log = logging.getLogger(__name__)
@@ -82,10 +83,12 @@ def fit_model(
         outcome = fit_model(["lab_a/", "lab_b/", "lab_c/"], budget="5m")
         model = load_model(outcome["run"])
     """
-    clock, place, registry = Clock(), Workspace.locate(workspace), Registry(plugins)
-    seconds = _amount(budget, _SECONDS, "--budget is a time, such as 90s, 10m or 1h30m")
-    parameters = None if max_parameters is None else _amount(max_parameters, _MULTIPLES, "--max-parameters is like 25M")
-    latency = None if max_latency is None else _amount(max_latency, _LATENCIES, "--max-latency is like 50ms or 1s")
+    started, place, registry = time.monotonic(), Workspace.locate(workspace), Registry(plugins)
+    limits = (
+        seconds := _amount(budget, _SECONDS, "--budget is a time, such as 90s, 10m or 1h30m"),
+        _amount(max_latency, _LATENCIES, "--max-latency is like 50ms or 1s"),
+        _amount(max_parameters, _MULTIPLES, "--max-parameters is like 25M"),
+    )
     if rank_by not in RANKINGS:
         raise unknown("ranking", rank_by, RANKINGS)
     outputs = Outputs(place, review=review, predictions=predictions, report=report)
@@ -94,23 +97,13 @@ def fit_model(
 
     sources = [os.fspath(source) for source in ([data] if isinstance(data, str | os.PathLike) else data)]
     is_only_named = len(sources) == 1 and not (name or layout or columns or Path(sources[0]).exists())
-    dataset = (is_only_named and find_prepared(place, sources[0])) or augment_dataset(
-        sources,
-        levels=0,
-        layout=layout,
-        columns=columns,
-        name=name,
-        skip_bad=skip_bad,
-        device=device,
-        workspace=place.root,
-        progress=progress,
-    )["dataset"]
+    if not (dataset := is_only_named and find_prepared(place, sources[0])):
+        store = partial(augment_dataset, levels=0, device=device, workspace=place.root, progress=progress)
+        dataset = store(sources, layout=layout, columns=columns, name=name, skip_bad=skip_bad)["dataset"]
     manifest = Manifest.read(place.shards / dataset)
     hidden = held_out(manifest, listed(target))
-    wanted = [
-        candidate.changed(target=hidden, train_on_validation=True)
-        for candidate in read_candidates(file, manifest.kind, choices, place.config, registry)
-    ]
+    wanted = read_candidates(file, manifest.kind, choices, place.config, registry)
+    wanted = [candidate.changed(target=hidden, train_on_validation=True) for candidate in wanted]
 
     # Importing torch takes seconds, so it comes after all that a typing error could stop.
     from ..augment.resizing import worth_trying_without
@@ -120,11 +113,12 @@ def fit_model(
     from ..runtime.hardware import Hardware
     from ..train.run import Trainer
     from . import review as reviewing
+    from .budget import Budget
     from .finish import finish
     from .outcome import describe_candidate, describe_estimate, write_predictions
     from .ranking import SCORES
-    from .search import Entry, Limits, Search
-    from .trials import Trials
+    from .search import Search
+    from .trial import Trial
 
     if precision == "int8":
         log.warning("A head that is fitted on int8 features loses accuracy, so fit uses --precision auto.")
@@ -135,52 +129,36 @@ def fit_model(
     if len(split.classes) < 2:
         raise FdgError(f"The sources have one class, '{split.classes[0]}', so there is nothing to fit.")
     folder = place.fits / f"{dataset}-{seal_of([manifest.fingerprint, hidden])[:12]}"
-    call = [seconds, parameters, latency, hardware.describe(), precision, rank_by, [each.key for each in wanted]]
+    trainer = Trainer(place, shards, hardware, registry, precision=precision)
+    trials = [Trial(candidate, trainer, replace(split, target=split.target[:0]), folder) for candidate in wanted]
+    call = [limits, hardware.describe(), precision, rank_by, [candidate.settings.content() for candidate in wanted]]
+    journal, spent = folder / f"plan-{seal_of(call)[:12]}.npz", time.monotonic() - started
     with exclusive(folder):
-        trials = Trials(Trainer(place, shards, hardware, registry, precision=precision), folder)
-        search = Search(
-            [Entry(candidate, trials) for candidate in wanted],
-            replace(split, target=split.target[:0]),
-            Journal(folder / f"plan-{seal_of(call)[:12]}.npz", clock),
-            Limits(seconds, parameters, latency),
-            SCORES[rank_by],
-            has_default=file is None,
-            progress=progress,
-        )
-        first = search.start()
-        if search.most_images:
-            log.warning("The budget allows %s of the images. A larger one uses more.", f"{search.most_images:,}")
-        with search.finishing(first):
-            model = reviewer = finish(search, first)
-        note_last(place, model.run.folder)
-        search.add_resizings(first, resizings := worth_trying_without(shards, hidden))
-        if challengers := search.challengers(first, model.doubt):
-            log.info("A first model is ready, after %.0f s: %s", clock.seconds, model.run.folder.path)
-        if (winner := search.best_of(first, challengers)) is not first:
+        search = Search(trials, Budget(*limits, journal, spent), SCORES[rank_by], file is None, progress)
+        if (first := search.start()).most_images:
+            log.warning("The budget allows %s of the images. A larger one uses more.", f"{first.most_images:,}")
+        model = reviewer = finish(first, progress)
+        log.info("A first model is ready, after %.0f s: %s", time.monotonic() - started, model.run.folder.path)
+        if (winner := search.best(first, resizings := worth_trying_without(shards, hidden), model.doubt)) is not first:
             log.info("Training the best on all the sources: %s.", winner.candidate.name)
-            model = finish(search, winner, model)
-            note_last(place, model.run.folder)
+            model = finish(winner, progress, model)
             # A fine-tuned winner may have learnt the wrong labels by heart.
-            reviewer = model if winner.candidate.settings.is_linear_probe else reviewer
+            reviewer = model if winner.settings.is_linear_probe else reviewer
 
-    findings = reviewing.review(shards, reviewer.rows, reviewer.features)
+    findings = reviewing.review(shards, first.split.source_rows, reviewer.features)
     for reason in dict.fromkeys(resizing.reason for resizing in resizings if not winner.resizing):
         log.info("%s", reason)
-    result = model.run.result
     outcome = {
         "run": str(model.run.folder.path),
         "dataset": dataset,
         "winner": winner.candidate.name,
         "rank_by": rank_by,
-        "candidates": [describe_candidate(entry, entry is winner) for entry in search.entries],
-        **describe_estimate(model, search.sources),
+        "candidates": [describe_candidate(trial, trial is winner) for trial in search.trials],
+        **describe_estimate(model.run, winner),
         "review": sum(bool(finding.reason) for finding in findings),
         "review_sheet": review and str(reviewing.write_review(Path(review), shards, findings)),
         "ranked_in": precision_on(hardware.device, precision),
         "shortcut_score": None,
-        "target": result.target,
-        "target_accuracy": result.target_accuracy,
-        "target_balanced_accuracy": result.target_balanced_accuracy,
         "budget": seconds,
     }
     if predictions:
@@ -189,18 +167,16 @@ def fit_model(
     if report:
         from ..report.model_card import write_model_card  # Matplotlib takes a second to import.
 
-        write_model_card(Path(report), model.run, model.shards, outcome)
-    return outcome | {"seconds": clock.seconds}
+        write_model_card(Path(report), model.run, winner.trainer.shards, outcome)
+    return outcome | {"seconds": time.monotonic() - started}
 
 
-def _amount(given: str | float, units: Mapping[str, float], usage: str) -> float:
-    """Reads numbers with units, and adds them up."""
-    amount = given
+def _amount(given: str | float | None, units: Mapping[str, float], usage: str) -> float:
+    """Reads numbers with units, and adds them up. None is no limit."""
+    amount = math.inf if given is None else given
     if isinstance(given, str):
-        term, text = (
-            rf"(\d+(?:\.\d+)?)({'|'.join(sorted(units, key=len, reverse=True))})",
-            given.lower().replace(" ", ""),
-        )
+        term = rf"(\d+(?:\.\d+)?)({'|'.join(sorted(units, key=len, reverse=True))})"
+        text = given.lower().replace(" ", "")
         is_valid = len(text) < 20 and re.fullmatch(f"(?:{term})+", text)
         amount = sum(float(number) * units[unit] for number, unit in re.findall(term, text)) if is_valid else 0
     if not float(amount) > 0:

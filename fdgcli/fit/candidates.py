@@ -1,8 +1,6 @@
 """The models that `fit` chooses among."""
 
-import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -31,19 +29,10 @@ class Candidate:
     name: str
     recipe: str
     settings: Settings
-    number: int  # of its table in the file. A table with a list of steps gives several candidates.
-    is_fallback: bool = False  # It is tried only where no earlier one can be.
-
-    @cached_property
-    def key(self) -> str:
-        return seal_of([self.name, self.settings.content()])[:12]
+    group: int  # It is shared with its fallbacks. Of a group, only the first that can run is tried.
 
     def changed(self, **settings: Any) -> Self:
         return replace(self, settings=self.settings.model_copy(update=settings))
-
-    def on_share(self, share: float) -> Self:
-        """For a fold with this share of the images. Its steps shrink with them, as a number of epochs would."""
-        return self.changed(steps=math.ceil(self.settings.steps * share), select="last")
 
 
 def read_candidates(
@@ -52,9 +41,9 @@ def read_candidates(
     """`choices` win over the file. The defaults of `fdg.toml` are for `train`, but its recipes can be named."""
     path = file or CATALOG / "candidates.toml"
     listed = CandidateFile.parse(read_toml(path), path)
-    candidates: dict[str, Candidate] = {}
+    candidates, group = dict[str, Candidate](), 0
     for number, table in enumerate(listed.candidates, 1):
-        label, is_fallback = table.pop("label", None), bool(table.pop("fallback", False))
+        label, group = table.pop("label", None), group if table.pop("fallback", False) else number
         named = [key for key in flatten(table) if key not in _NAMED_IN_ANY_CASE]
         for chosen in _each_length({"recipe": "probe", "method": "erm"} | flatten(listed.set) | flatten(table)):
             chosen |= choices
@@ -68,11 +57,12 @@ def read_candidates(
             more = describe({key: chosen[key] for key in named if not label or key == "steps"})
             size = f"{chosen.get('backbone', settings.backbone)} at {settings.image_size}"
             parts = (size, label, more) if label and not file else (size, recipe, settings.method, label, more)
-            candidate = Candidate(", ".join(map(str, filter(None, parts))), recipe, settings, number, is_fallback)
+            candidate = Candidate(", ".join(map(str, filter(None, parts))), recipe, settings, group)
             candidates.setdefault(seal_of(settings.content()), candidate)
     return list(candidates.values())
 
 
 def _each_length(chosen: dict[str, Any]) -> list[dict[str, Any]]:
+    """In a list of steps, each is a fallback of the one before."""
     steps = chosen.get("steps")
     return [chosen | {"steps": count} for count in steps] if isinstance(steps, list) and steps else [chosen]

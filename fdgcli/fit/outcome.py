@@ -8,43 +8,40 @@ from typing import Any
 
 import numpy as np
 
-from ..data.splits import Split
 from ..errors import first_few
 from ..evaluate.calibration import DEFAULT_ACCURACY
 from ..evaluate.trained import Trained
 from ..files import write_text
 from ..models.terms import terms_of
 from ..report.text import to_csv
-from .finish import Model
 from .ranking import SCORES
-from .search import Entry
+from .trial import Trial
 
 log = logging.getLogger(__name__)
 
 _WEAK_MARGIN = 5  # A weak class is this many points below the mean, or is mostly missed.
 
 
-def describe_candidate(entry: Entry, is_winner: bool) -> dict[str, Any]:
-    candidate = entry.candidate
-    scores = {name: entry.held_out and score(entry.held_out) for name, score in SCORES.items()}
+def describe_candidate(trial: Trial, is_winner: bool) -> dict[str, Any]:
+    scores = {name: trial.held_out and score(trial.held_out) for name, score in SCORES.items()}
     return {
-        "name": candidate.name,
-        "recipe": candidate.recipe,
-        **candidate.settings.model_dump(include={"backbone", "image_size", "method"}),
-        "parameters": entry.parameters or None,
-        "latency": entry.latency,
-        "terms": terms_of(candidate.settings),
+        "name": trial.candidate.name,
+        "recipe": trial.candidate.recipe,
+        **trial.settings.model_dump(include={"backbone", "image_size", "method"}),
+        "parameters": trial.parameters,
+        "latency": trial.latency,
+        "terms": terms_of(trial.settings),
         "accuracy": scores["accuracy"],
         "balanced_accuracy": scores["balanced"],
         "auc": scores["auc"],
-        "skipped": entry.skipped,
+        "skipped": trial.skipped,
         "winner": is_winner,
     }
 
 
-def describe_estimate(model: Model, sources: Split) -> dict[str, Any]:
-    run, rows = model.run, sources.source_rows
-    labels, domains = model.shards.labels[rows], model.shards.domains[rows]
+def describe_estimate(run: Trained, winner: Trial) -> dict[str, Any]:
+    shards, rows = winner.trainer.shards, winner.sources.source_rows
+    labels, domains = shards.labels[rows], shards.domains[rows]
     calibration, table = run.calibration, run.out_of_fold
     assert calibration and table and calibration.expectation and calibration.expectation.by_domain
     expectation, by_domain = calibration.expectation, calibration.expectation.by_domain
@@ -76,6 +73,7 @@ def describe_estimate(model: Model, sources: Split) -> dict[str, Any]:
         "abstain_accuracy": min(DEFAULT_ACCURACY, math.floor(calibration.cuts[-1].accuracy)),
         "one_domain": len(run.result.sources) == 1,
         "temperature": calibration.temperature,
+        **run.result.model_dump(include={"target", "target_accuracy", "target_balanced_accuracy"}),
     }
 
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
 from fdg_kernels.definitions import Ints
 
 from ..evaluate.metrics import roc_auc
-from ..evaluate.out_of_fold import part_of
 from ..models.scoring import Predictions
 
 Score = Callable[[Predictions], float]
@@ -25,9 +25,9 @@ _RESAMPLES = 200
 _CONFIDENCE = 0.8
 
 
-def on_same_rows(first: Predictions, second: Predictions) -> tuple[Predictions, Predictions]:
-    _, in_first, in_second = np.intersect1d(first.rows, second.rows, return_indices=True)
-    return part_of(first, in_first), part_of(second, in_second)
+def on_same_rows(*found: Predictions) -> list[Predictions]:
+    common = reduce(np.intersect1d, (each.rows for each in found))
+    return [each[np.intersect1d(each.rows, common, return_indices=True)[1]] for each in found]
 
 
 def is_clearly_better(challenger: Predictions, best: Predictions, groups: Ints, score: Score) -> bool:
@@ -43,7 +43,7 @@ def is_clearly_better(challenger: Predictions, best: Predictions, groups: Ints, 
             times = np.bincount(rng.integers(count, size=count), minlength=count)
             drawn.append(np.repeat(domains[domain], times[subjects[domain]]))
         indices = np.concatenate(drawn)
-        wins += (1 + np.sign(score(part_of(challenger, indices)) - score(part_of(best, indices)))) / 2  # A tie is half.
+        wins += (1 + np.sign(score(challenger[indices]) - score(best[indices]))) / 2  # A tie is half.
     return bool(wins >= _CONFIDENCE * _RESAMPLES)
 
 

@@ -1,7 +1,7 @@
 """Finds label errors, conflicting duplicates and outliers among the source images."""
 
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,10 +13,8 @@ from fdg_kernels.definitions import Floats, Ints
 
 from ..data.copies import class_conflicts
 from ..data.shards import Shards
-from ..files import write_text
-from ..report.labelling import Question, Row, path_cell, picture_side, write_labelling_page
+from ..report.labelling import Row, picture_side, write_labelling
 from ..report.markup import as_jpeg
-from ..report.text import to_csv
 from ..train.head import Ridge
 
 # A label is in doubt once another class is ahead by this much, where 1 is certainty.
@@ -25,11 +23,10 @@ _FAR_OUT = 3  # Tukey's fence for an extreme outlier, in interquartile ranges
 _MOST_ON_PAGE = 2000
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(NamedTuple):
     row: int
-    suggested: str
-    reason: str
+    suggested: str = ""
+    reason: str = ""
 
 
 def label_margins(features: Tensor, labels: Ints) -> tuple[Floats, Ints, Floats]:
@@ -66,46 +63,25 @@ def review(shards: Shards, rows: Ints, features: Tensor) -> list[Finding]:
             rank, reason = 2, "unlike all others"
         else:
             rank, reason, suggested = 3, "", ""
-        ranked.append((rank, margin, row, Finding(row, suggested, reason)))
+        ranked.append((rank, margin, Finding(row, suggested, reason)))
     return [finding for *_, finding in sorted(ranked)]
 
 
 def write_review(table: Path, shards: Shards, findings: list[Finding]) -> Path:
     """The table has every image, so it is a source once it is corrected. Returns the page that works through it."""
-    root, names = (
+    root, domains = (
         Path(shards.manifest.root or shards.manifest.source or ""),
         np.array(shards.domain_names)[shards.domains],
     )
-    unjudged = np.setdiff1d(np.arange(len(shards)), [finding.row for finding in findings]).tolist()
-    findings = findings + [Finding(row, "", "") for row in unjudged]
     columns = {}  # what the paths alone would not tell
-    if any(name not in PurePosixPath(path).parts for name, path in zip(names, shards.paths, strict=True)):
-        columns["domain"] = names.tolist()
+    if any(name not in PurePosixPath(path).parts for name, path in zip(domains, shards.paths, strict=True)):
+        columns["domain"] = domains.tolist()
     if shards.subjects.any():
         columns["group"] = [f"subject-{subject:x}" if subject else "" for subject in shards.subjects.tolist()]
-    rows = [
-        Row(
-            str(root / shards.paths[finding.row]),
-            shards.class_names[shards.labels[finding.row]],
-            {"suggested": finding.suggested, "reason": finding.reason}
-            | {name: cells[finding.row] for name, cells in columns.items()},
-        )
-        for finding in findings
-    ]
-    asked = findings[: min(sum(bool(finding.reason) for finding in findings), _MOST_ON_PAGE)]
-    side = picture_side(len(asked))
-    questions = [
-        Question(
-            **vars(row),
-            picture=as_jpeg(Image.fromarray(shards.read(np.array([finding.row]))[0]), side),
-            suggested=finding.suggested,
-            reason=finding.reason,
-        )
-        for row, finding in zip(rows, asked, strict=False)
-    ]
-    table.parent.mkdir(parents=True, exist_ok=True)
-    lines = ((path_cell(row.path), row.label, *row.more.values()) for row in rows)
-    write_text(table, to_csv([("path", "label", *rows[0].more), *lines]))
-    page = table.with_name(f"{table.stem}-sheet.html")
-    write_labelling_page(page, table.name, shards.class_names, questions, rows[len(questions) :])
-    return page
+    unjudged, rows = np.setdiff1d(np.arange(len(shards)), [finding.row for finding in findings]), []
+    for row, suggested, reason in (*findings, *map(Finding, unjudged)):
+        more = {"suggested": suggested, "reason": reason} | {name: cells[row] for name, cells in columns.items()}
+        rows.append(Row(str(root / shards.paths[row]), shards.class_names[shards.labels[row]], more))
+    asked = [finding.row for finding in findings if finding.reason][:_MOST_ON_PAGE]
+    pictures = [as_jpeg(Image.fromarray(shards.read(np.array([row]))[0]), picture_side(len(asked))) for row in asked]
+    return write_labelling(table, shards.class_names, rows, pictures)

@@ -1,12 +1,13 @@
 """Scores a network on labelled images, the one way that validation and `eval` both use."""
 
 from collections.abc import Iterable
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, dataclass, fields, replace
 from functools import cached_property
 from typing import Protocol, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from fdg_kernels.definitions import Floats, Images, Ints
@@ -49,6 +50,9 @@ class Predictions:
     @classmethod
     def joined(cls, parts: Iterable[Self]) -> Self:
         return cls(*(np.concatenate(column) for column in zip(*(astuple(part) for part in parts), strict=True)))
+
+    def __getitem__(self, chosen: Ints | NDArray[np.bool_]) -> Self:
+        return type(self)(*(getattr(self, column.name)[chosen] for column in fields(self)))
 
     def at_temperature(self, temperature: float) -> Self:
         if temperature == 1:

@@ -1,4 +1,4 @@
-"""The page on which a person labels images, or reviews their labels, and saves the answers as a CSV file."""
+"""A table of images to label or to review, and the page on which a person does that and saves the table again."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -7,6 +7,7 @@ from pathlib import Path
 
 import xxhash
 
+from ..files import write_text
 from .markup import write_page
 from .text import to_csv
 
@@ -17,18 +18,12 @@ _PIXELS_ON_PAGE = 300_000_000  # some 70 MB of photographs, which a browser open
 
 @dataclass(frozen=True)
 class Row:
-    path: str
-    label: str = ""
-    more: Mapping[str, str] = field(default_factory=dict)  # further columns, the same for every row
-
-
-@dataclass(frozen=True, kw_only=True)
-class Question(Row):
     """One that has a label already is under review."""
 
-    picture: bytes  # from `as_jpeg`, at `picture_side`
-    suggested: str = ""
-    reason: str = ""
+    path: str
+    label: str = ""
+    # Further columns, the same for every row. The page shows `suggested` and `reason`.
+    more: Mapping[str, str] = field(default_factory=dict)
 
 
 def picture_side(questions: int) -> int:
@@ -36,39 +31,46 @@ def picture_side(questions: int) -> int:
     return min(_LARGEST_SIDE, math.isqrt(_PIXELS_ON_PAGE // max(questions, 1)))
 
 
-def write_labelling_page(
-    page: Path, table_name: str, classes: Sequence[str], questions: Sequence[Question], others: Sequence[Row] = ()
-) -> None:
-    """The table that the page saves has a row for each question, and then the `others` as they are."""
-    is_review = any(row.label for row in (*questions, *others))
+def write_labelling(file: Path, classes: Sequence[str], rows: Sequence[Row], pictures: Sequence[bytes]) -> Path:
+    """Writes the CSV file, and returns the page beside it.
+
+    The page asks about the first rows, one for each of `pictures`. Those are from `as_jpeg`, at `picture_side`.
+    """
+    questions, is_review = rows[: len(pictures)], any(row.label for row in rows)
     classes = list(dict.fromkeys([*classes, *(row.label for row in questions if row.label)]))
-    columns = list(next(iter((*questions, *others))).more)
     # The page only joins pieces of CSV that are made here, so that the rules for quoting stand once.
+    header, others = to_csv([("path", "label", *rows[0].more)]), _lines(rows[len(pictures) :])
     table = {
-        "name": table_name,
-        "header": to_csv([("path", "label", *columns)]),
+        "name": file.name,
+        "header": header,
         "labels": [_cell(name) for name in classes],
         "noLabel": _NO_LABEL if is_review else "",
-        "others": to_csv((path_cell(row.path), row.label, *row.more.values()) for row in others),
+        "others": others,
     }
-    # Progress is kept under this name, so another page at the same address does not inherit it.
-    identity = xxhash.xxh3_128_hexdigest(ascii((table, questions)).encode())
+    file.parent.mkdir(parents=True, exist_ok=True)
     write_page(
-        page,
+        page := file.with_name(f"{file.stem}-sheet.html"),
         "labelling.html",
         table=table,
-        identity=identity,
+        # Progress is kept under this name, so another page at the same address does not inherit it.
+        identity=xxhash.xxh3_128_hexdigest(ascii((table, questions, pictures)).encode()),
         is_review=is_review,
         classes=classes,
         keys=_keys(classes),
         questions=[
-            (row, _cell(path_cell(row.path)), "".join(f",{_cell(cell)}" for cell in row.more.values()))
-            for row in questions
+            (row, picture, _cell(_path_cell(row.path)), "".join(f",{_cell(cell)}" for cell in row.more.values()))
+            for row, picture in zip(questions, pictures, strict=True)
         ],
     )
+    write_text(file, header + _lines(questions) + others)
+    return page
 
 
-def path_cell(path: str) -> str:
+def _lines(rows: Sequence[Row]) -> str:
+    return to_csv((_path_cell(row.path), row.label, *row.more.values()) for row in rows)
+
+
+def _path_cell(path: str) -> str:
     """A spreadsheet would take =1.png for a formula, and drop the space of ' a.png'."""
     return f"./{path}" if path.startswith(("=", "+", "-", "@", "'")) or path[:1].isspace() else path
 

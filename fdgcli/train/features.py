@@ -8,11 +8,11 @@ import itertools
 import json
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -24,11 +24,10 @@ from fdg_kernels.torch_ops import upload
 
 from ..data.readers import Hold
 from ..methods.view import ORIGINAL, View
-from ..models.embed import BATCH_SIZE, Embedder, precision_on, to_inputs
+from ..models.embed import BATCH_SIZE, Embedder, precision_on, row_batches, to_inputs
 from ..models.network import Network
-from ..runtime.hardware import parse_device
 from ..runtime.overlap import map_ahead
-from ..runtime.progress import ProgressBar
+from ..runtime.progress import ProgressBar, no_progress
 from ..spec.settings import Settings
 from ..spec.workspace import Workspace
 from .feature_files import Checksums, FeatureFiles
@@ -51,42 +50,37 @@ class Features:
     """The pooled features or, for a network with a tail, the backbone's last map."""
 
     workspace: Workspace
-    shards: KnownImages
     network: Network
     settings: Settings
-    progress: ProgressBar
     precision: str | None = None  # as for an `Embedder`. The features of each are stored apart.
+    progress: ProgressBar = no_progress
 
-    def of(self, rows: Ints, view: View | None = None, draw: int = 0) -> list[Floats]:
+    def of(self, images: KnownImages, rows: Ints, view: View | None = None, draw: int = 0) -> list[Floats]:
         """One array for each row, of its original or of a numbered draw of a view.
 
         Maps are large, so they stay on the disk until they are used.
         """
         _ = self._hold
-        files, keys = FeatureFiles(self._folder(view, draw)), self.shards.checksums[rows]
+        files, keys = FeatureFiles(self._folder(view, draw)), images.checksums[rows].tolist()
         has_maps = self.network.tail is not None
-        known = files.read(keys, mapped=has_maps)
-        row_of_key = dict(zip(keys.tolist(), rows.tolist(), strict=True))
-        missing = np.array([row for key, row in row_of_key.items() if key not in known])
+        known = files.read(images.checksums[rows], mapped=has_maps)
+        missing = np.array(
+            [row for key, row in dict(zip(keys, rows.tolist(), strict=True)).items() if key not in known]
+        )
         if len(missing):
             label = f"Features, {self.settings.backbone}, {_view_label(view.name if view else ORIGINAL, draw)}"
             with self.progress(label, "images") as update:
-                update(0, len(missing))
-                in_file = _IMAGES_IN_FILE["cpu" if has_maps else self.device.type]
-                for start in range(0, len(missing), in_file):
-                    part = missing[start : start + in_file]
+                update(done := 0, len(missing))
+                for part in row_batches(missing, _IMAGES_IN_FILE["cpu" if has_maps else self.device.type]):
                     computed: list[Floats] = []
-                    for batch in self._compute(part, view, draw):
+                    for batch in self._compute(images, part, view, draw):
                         computed.extend(batch)
-                        update(start + min(len(computed), len(part)), len(missing))
-                    known |= files.add(self.shards.checksums[part], np.stack(computed[: len(part)]), mapped=has_maps)
-        return [known[key] for key in keys.tolist()]
+                        update(done := min(done + len(batch), len(missing)), len(missing))
+                    known |= files.add(images.checksums[part], np.stack(computed[: len(part)]), mapped=has_maps)
+        return [known[key] for key in keys]
 
-    def on(self, images: KnownImages) -> Self:
-        """The same features of other images, without the time that it takes to recognise and pack the weights again."""
-        other = replace(self, shards=images)
-        vars(other).update(_weights_digest=self._weights_digest, _hold=self._hold, _embedder=self._embedder)
-        return other
+    def pooled_of(self, images: KnownImages, rows: Ints) -> Tensor:
+        return self.pooled(self.of(images, rows))
 
     @property
     def device(self) -> torch.device:
@@ -108,9 +102,8 @@ class Features:
         return Hold(self.workspace.features)
 
     @cached_property
-    def _embedder(self) -> Callable[[], Embedder]:
-        """It is made when a feature is first missing."""
-        return cache(partial(Embedder, self.network, self.precision))
+    def _embedder(self) -> Embedder:
+        return Embedder(self.network, self.precision)
 
     @cached_property
     def _weights_digest(self) -> str:
@@ -131,52 +124,40 @@ class Features:
         content = [label, self._weights_digest, view and view.options.model_dump(), code]
         return self.workspace.features / f"{label}-{xxhash.xxh3_64_hexdigest(json.dumps(content).encode())}"
 
-    def _compute(self, rows: Ints, view: View | None, draw: int) -> Iterator[Floats]:
-        network, embedder = self.network.eval(), self._embedder()
-        batches = padded_batches(rows, embedder.batch_size)
-        for images in map_ahead(lambda batch: upload(self._images(batch, view, draw), self.device), batches, ahead=2):
-            inputs = to_inputs(images, network.image_size, self.device)
+    def _compute(self, images: KnownImages, rows: Ints, view: View | None, draw: int) -> Iterator[Floats]:
+        def pixels_of(batch: Ints) -> Tensor:
+            return upload(self._viewed(images, batch, view, draw) if view else images.read(batch), self.device)
+
+        network, embedder = self.network.eval(), self._embedder
+        # The last batch is filled up with repeats, since its size decides the order of the sums, and so the last bits.
+        batches = np.resize(rows, (math.ceil(len(rows) / embedder.batch_size), embedder.batch_size))
+        for pixels in map_ahead(pixels_of, batches, ahead=2):
+            inputs = to_inputs(pixels, network.image_size, self.device)
             found = embedder.of_inputs(inputs).features if network.tail is None else embedder.backbone_map(inputs)
             yield found.cpu().numpy()
 
-    def _images(self, rows: Ints, view: View | None, draw: int) -> Images:
-        originals = self.shards.read(rows)
-        if view is None:
-            return originals
-        # An image's pixels seed its draws, so they are the same in any dataset.
-        seeds = [key + (draw << 64) for key in self.shards.checksums[rows].tolist()]
+    def _viewed(self, images: KnownImages, rows: Ints, view: View, draw: int) -> Images:
+        """An image's pixels seed its draws, so they are the same in any dataset."""
+        seeds = [key + (draw << 64) for key in images.checksums[rows].tolist()]
         drawn = [view.draw(np.random.default_rng(seed), 1, 1, self.settings) for seed in seeds]
         choices: dict[str, Any] = {name: np.concatenate([each[name] for each in drawn]) for name in drawn[0]}
-        return view.finish(view.compute(torch.from_numpy(originals), choices), choices).numpy()
+        return view.finish(view.compute(torch.from_numpy(images.read(rows)), choices), choices).numpy()
 
 
 def count_missing(
-    workspace: Workspace,
-    images: Checksums,
-    settings: Settings,
-    precision: str | None = None,
-    device: torch.device | None = None,
+    workspace: Workspace, images: Checksums, settings: Settings, precision: str | None, device: torch.device
 ) -> list[int]:
     """How many of the images' features a probe still has to compute: of the originals, and then of each view's draws.
 
     It is for planning. It goes by names and loads no weights, so features of other weights can pass for these.
     """
-    counts, kind = (
-        [],
-        _kind(not settings.has_only_views, precision, device or parse_device("auto" if precision == "auto" else "cpu")),
-    )
+    counts, kind = [], _kind(not settings.has_only_views, precision, device)
     for view, draw in ((ORIGINAL, 0), *itertools.product(settings.view_names, range(settings.view_draws))):
-        label = _label(settings, view, draw, kind)
         is_stored = np.zeros(len(images), bool)
-        for folder in workspace.features.glob(f"{glob.escape(label)}-*"):
+        for folder in workspace.features.glob(f"{glob.escape(_label(settings, view, draw, kind))}-*"):
             is_stored |= FeatureFiles(folder).holds(images)
         counts.append(int((~is_stored).sum()))
     return counts
-
-
-def padded_batches(rows: Ints, size: int) -> Ints:
-    """The last batch is filled up with repeats, since its size decides the order of the sums, and so the last bits."""
-    return np.resize(rows, (math.ceil(len(rows) / size), size))
 
 
 def _kind(has_tail: bool, precision: str | None, device: torch.device) -> str:

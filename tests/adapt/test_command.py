@@ -113,10 +113,10 @@ def test_only_the_pixels_decide(fdg, parent):
 def test_the_targets_labels_and_pixels_are_never_read_from_the_shards(parent, monkeypatch):
     asked, of = [], Features.of
 
-    def spy(store, rows, *more):
-        if hasattr(store.shards, "domains"):
-            asked.extend(store.shards.domain_names[domain] for domain in store.shards.domains[rows])
-        return of(store, rows, *more)
+    def spy(store, images, rows):
+        if hasattr(images, "domains"):
+            asked.extend(images.domain_names[domain] for domain in images.domains[rows])
+        return of(store, images, rows)
 
     monkeypatch.setattr(Features, "of", spy)
     adapt_model(parent, "site", mix="sources")
@@ -226,11 +226,11 @@ def test_a_stopped_job_goes_on_from_its_stored_features_and_holds_few_images(par
     monkeypatch.setattr(site_module, "_BYTES_IN_CHUNK", 16 * 32 * 32 * 3)
     computed, compute = [], Features._compute
 
-    def stop_at_the_third(store, rows, *more):
+    def stop_at_the_third(store, images, rows, *more):
         computed.append(len(rows))
         if len(computed) == 3:
             raise KeyboardInterrupt
-        return compute(store, rows, *more)
+        return compute(store, images, rows, *more)
 
     shutil.copytree("workspace", "unbroken")
     with monkeypatch.context() as patch:
@@ -263,7 +263,10 @@ def test_labels_teach_and_give_an_interval(fdg, parent):
     assert "48 labelled images" in both["basis"] and "starts again" in fdg.stderr
 
 
-def test_labelled_images_that_the_run_trained_on_are_not_scored(fdg, parent, shapes_template):
+@pytest.mark.parametrize("has_shards", [True, False])
+def test_labelled_images_that_the_run_trained_on_are_not_scored(fdg, parent, shapes_template, has_shards):
+    if not has_shards:
+        shutil.rmtree("workspace/shards")
     shutil.copy(shapes_template / "ink" / "bar" / "000.png", "site/bar/old.png")
     Path("labels.csv").write_text("path,label\nsite/bar/old.png,bar\nsite/disc/000.png,disc\nsite/ring/000.png,ring")
     outcome = fdg("adapt", parent, "site", "--labels", "labels.csv")
@@ -318,15 +321,15 @@ def test_a_probe_with_a_view_from_a_plugin_adapts_without_it(fdg, parent):
 
 
 def test_of_two_calls_that_ask_at_once_only_one_writes(fdg, parent, shapes, monkeypatch):
-    def let_a_rival_finish(*given):
+    def let_a_rival_try(*given):
         monkeypatch.setattr(ask, "_draw", draw)
-        adapt_model(parent, shapes / "neon", ask=3)
+        assert "ask.csv exists" in fdg.fails("adapt", parent, shapes / "neon", "--ask", 3)
         return draw(*given)
 
     draw = ask._draw
-    monkeypatch.setattr(ask, "_draw", let_a_rival_finish)
-    assert "ask.csv exists" in fdg.fails("adapt", parent, "site", "--ask", 3)
-    assert [Path(file).read_text().count("neon/") for file in ("ask.csv", "ask-sheet.html")] == [3, 3]
+    monkeypatch.setattr(ask, "_draw", let_a_rival_try)
+    adapt_model(parent, "site", ask=3)
+    assert [Path(file).read_text().count("site/") for file in ("ask.csv", "ask-sheet.html")] == [3, 3]
 
 
 def test_a_sheet_that_cannot_be_written_leaves_no_table_in_the_way(fdg, parent):

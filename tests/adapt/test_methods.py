@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 import torch
@@ -9,7 +7,7 @@ from hypothesis import strategies as st
 from fdgcli import FdgError
 from fdgcli.adapt.estimate import cross_validate, from_labels, rehearsed
 from fdgcli.adapt.mix import measured_mix, parse_mix
-from fdgcli.adapt.self_training import self_train
+from fdgcli.adapt.self_training import UNLABELLED, SelfTraining
 from fdgcli.evaluate.novelty import ClassStatistics
 from fdgcli.evaluate.out_of_fold import OutOfFold
 from fdgcli.models.scoring import Predictions
@@ -30,8 +28,12 @@ def accuracy(logits, labels):
     return 100 * np.mean(logits.argmax(dim=1).numpy() == labels)
 
 
-def adapted(inputs, mix, *labelled):
-    return self_train(HEAD(inputs), inputs, mix, *labelled).merged_with(HEAD)
+def only(rows, labels):
+    return np.where(np.isin(np.arange(len(labels)), rows), labels, UNLABELLED)
+
+
+def adapted(inputs, mix, labels=None):
+    return SelfTraining(HEAD, inputs).fit(mix, labels)
 
 
 @pytest.mark.parametrize(
@@ -54,7 +56,7 @@ def test_ten_labels_stand_in_for_the_mix(counts):
     scores = []
     for seed in range(10):
         inputs, labels = site(counts, seed)
-        scores.append(accuracy(adapted(inputs, EVEN, np.arange(10), labels[:10])(inputs[10:]), labels[10:]))
+        scores.append(accuracy(adapted(inputs, EVEN, only(range(10), labels))(inputs[10:]), labels[10:]))
     assert np.mean(scores) > 90
 
 
@@ -62,18 +64,18 @@ def test_ten_labels_stand_in_for_the_mix(counts):
 def test_a_few_rare_labels_do_not_ruin_a_run_that_is_right(rare, least):
     inputs, labels = site((380, 20, 0), means=MEANS)
     rows = np.r_[np.flatnonzero(labels == 0)[: 10 - rare], np.flatnonzero(labels == 1)[:rare]]
-    assert accuracy(adapted(inputs, np.array([0.5, 0.5, 0]), rows, labels[rows])(inputs), labels) > least
+    assert accuracy(adapted(inputs, np.array([0.5, 0.5, 0]), only(rows, labels))(inputs), labels) > least
 
 
 def test_labels_mend_a_head_that_confuses_two_classes():
     inputs, labels = site((100, 100, 100), means=MEANS[[1, 0, 2]])
-    assert accuracy(adapted(inputs, EVEN, np.arange(60), labels[:60])(inputs[60:]), labels[60:]) > 85
+    assert accuracy(adapted(inputs, EVEN, only(range(60), labels))(inputs[60:]), labels[60:]) > 85
 
 
-def test_the_scale_of_a_heads_logits_does_not_matter_and_the_merged_head_is_the_correction():
+def test_the_scale_of_a_heads_logits_does_not_matter():
     inputs, _ = site((30, 20, 10))
     sharp = LinearHead(50 * HEAD.weight, torch.full([3], 7.0))
-    expected = self_train(sharp(inputs), inputs, EVEN).logits(sharp(inputs), inputs)
+    expected = SelfTraining(sharp, inputs).fit(EVEN)(inputs)
     torch.testing.assert_close(adapted(inputs, EVEN)(inputs), expected, atol=1e-3, rtol=1e-3)
 
 
@@ -81,19 +83,17 @@ def test_the_interval_from_labels_holds_nine_times_in_ten():
     held = []
     for seed in range(60):
         inputs, labels = site((100, 100, 100), seed, 0.5 * MEANS + SHIFT)
-        found = cross_validate(HEAD(inputs), inputs, EVEN, np.arange(30), labels[:30], np.arange(30), np.arange(30))
+        found = cross_validate(SelfTraining(HEAD, inputs), EVEN, only(range(30), labels), np.arange(300), np.arange(30))
         expected = from_labels(found, ("a", "b", "c"), [""] * 30)[0].expectation
-        head = adapted(inputs, EVEN, np.arange(30), labels[:30])
+        head = adapted(inputs, EVEN, only(range(30), labels))
         held.append(expected.low <= accuracy(head(inputs[30:]), labels[30:]) <= expected.high)
     assert np.mean(held) >= 0.85
 
 
 def test_random_labels_are_not_scored_by_a_head_that_learnt_them():
     inputs, labels = torch.randn(60, 200, generator=torch.Generator().manual_seed(0)), np.arange(60) % 3
-    assert (
-        cross_validate(inputs[:, :3], inputs, EVEN, np.arange(60), labels, np.arange(60), np.arange(60)).correct.mean()
-        < 0.5
-    )
+    training = SelfTraining(LinearHead(torch.eye(3, 200), torch.zeros(3)), inputs)
+    assert cross_validate(training, EVEN, labels, np.arange(60), np.arange(60)).correct.mean() < 0.5
 
 
 @given(st.lists(st.integers(0, 2), max_size=50))
@@ -133,27 +133,33 @@ def test_a_wrong_mix_is_named(mix, cause):
         parse_mix(mix, ("good", "worn"))
 
 
-def test_a_rehearsal_learns_nothing_from_the_labels_of_the_source_that_it_adapts_to():
-    rng = np.random.default_rng(0)
-    features, domains, truths = rng.standard_normal((90, 200), np.float32), np.arange(90) // 30, np.arange(90) % 3
+def test_a_rehearsal_undoes_each_sources_own_shift():
+    (first, truths), (second, _) = site((50, 50, 50)), site((50, 50, 50), means=MEANS - SHIFT)
+    rows, logits = np.arange(300), HEAD(torch.cat([first, second])).log_softmax(dim=1).numpy()
+    found = Predictions(rows, rows // 150, np.tile(truths, 2), np.tile(truths, 2), logits)
+    table = OutOfFold(found, ("a", "b", "c"), ("x", "y"), ("",) * 300, rows)
+    assert max(found.by_domain().values()) < 80
+    assert min(rehearsed(table, EVEN).predictions.by_domain().values()) > 92
 
-    def adapted_first_source(truths):
-        found = Predictions(np.arange(90), domains, truths, truths, features[:, :3].copy())
-        run = SimpleNamespace(
-            out_of_fold=OutOfFold(found, ("a", "b", "c"), ("x", "y", "z"), ("",) * 90, found.rows, features),
-            statistics=ClassStatistics.fit(torch.from_numpy(features), truths, domains),
-            network=SimpleNamespace(has_unit_features=True),
-        )
-        return rehearsed(run, EVEN).predictions.log_probabilities[:30]
 
-    shuffled = np.r_[rng.permutation(truths[:30]), truths[30:]]
-    np.testing.assert_allclose(adapted_first_source(shuffled), adapted_first_source(truths), atol=1e-4)
+def test_whitening_is_the_same_as_adapting_to_whitened_inputs():
+    (inputs, labels), (sources, truths) = site((40, 40, 40)), site((40, 40, 40), 1, MEANS)
+    statistics = ClassStatistics.fit(sources, truths, 0 * truths)
+    whitening = statistics.whitened(torch.eye(12))
+    on_whitened = SelfTraining(LinearHead(HEAD.weight @ whitening.inverse(), HEAD.bias), inputs @ whitening)
+    expected = on_whitened.fit(EVEN, only(range(20), labels))(on_whitened.inputs)
+    found = SelfTraining(HEAD, inputs, statistics).fit(EVEN, only(range(20), labels))(inputs)
+    torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)
 
 
 def test_labels_that_contradict_the_head_lower_the_trust_in_it():
+    """The head also reads a feature that is constant at the site, and that weight is the trust's alone."""
+
     def trust(means):
         inputs, labels = site((100, 100, 100), means=means)
-        return self_train(HEAD(inputs), inputs, EVEN, np.arange(40), labels[:40]).scales.mean()
+        head = LinearHead(torch.cat([MEANS, torch.eye(3, 1)], dim=1), HEAD.bias)
+        training = SelfTraining(head, torch.nn.functional.pad(inputs, (0, 1)))
+        return training.fit(EVEN, only(range(40), labels)).weight[0, -1]
 
     assert trust(MEANS[[1, 2, 0]]) < trust(MEANS)
 

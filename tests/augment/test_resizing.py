@@ -91,6 +91,6 @@ def test_a_run_remembers_its_padding_and_files_are_read_alike(fdg, tmp_path, wor
     (run,) = fdg(
         "train", other.name, "--backbone", "digits", "--recipe", "probe", "--method", "erm", "--target", "none"
     )["runs"]
-    files, rows = ImageFiles(source, run["stored_size"], run["classes"], padded=run["padded"]), np.arange(12)
+    files, rows = ImageFiles.of(source, run["stored_size"], run["classes"], padded=run["padded"]), np.arange(12)
     assert run["padded"]
     np.testing.assert_array_equal(files.read(rows), Shards(other).read(rows))

@@ -38,7 +38,7 @@ def test_levels_that_only_wrap_or_split_are_no_domains_and_no_classes(tmp_path, 
     paths, source = paths_of(pattern, roles=ROLES), tmp_path / ("own.zip" if packed else "own")
     source.write_bytes(zipped(paths)) if packed else touch(source, paths)
     assert reading(source) == (SPLIT if "{r}" in pattern else UNSPLIT)
-    scored = ImageFiles(source, 8, ["cat", "dog"])
+    scored = ImageFiles.of(source, 8, ["cat", "dog"])
     assert (scored.domain_names, scored.class_names, len(scored.paths)) == (("lab", "ward"), ("cat", "dog"), len(paths))
 
 
@@ -98,14 +98,14 @@ def test_unicode_forms_are_one_name_and_a_lone_form_is_kept(tmp_path):
 
 def test_eval_joins_no_classes_that_a_domain_keeps_apart(tmp_path):
     source = touch(tmp_path / "own", paths_of("{c}/{n}.jpg", classes=("a", "A", "Big_Cat", "-1", "2.0")))
-    assert ImageFiles(source, 8, ["1", "2", "a", "big cat"]).class_names == ("-1", "2", "A", "a", "big cat")
+    assert ImageFiles.of(source, 8, ["1", "2", "a", "big cat"]).class_names == ("-1", "2", "A", "a", "big cat")
 
 
 @pytest.mark.parametrize(
     ("pattern", "expected"), [("{r}/{c}/{n}.jpg", "own"), ("{c}/{r}/{n}.jpg", "own"), ("{c}/x{n}/a.jpg", "own")]
 )
 def test_eval_knows_class_folders_by_the_runs_classes(tmp_path, pattern, expected):
-    scored = ImageFiles(touch(tmp_path / "own", paths_of(pattern, roles=ROLES)), 8, ["cat", "dog"])
+    scored = ImageFiles.of(touch(tmp_path / "own", paths_of(pattern, roles=ROLES)), 8, ["cat", "dog"])
     assert (" ".join(scored.domain_names), scored.class_names) == (expected, ("cat", "dog"))
 
 

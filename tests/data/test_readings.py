@@ -128,9 +128,9 @@ def test_a_class_may_be_called_mask(tmp_path, classes, are_drawings):
 
 
 def test_eval_finds_a_class_called_train_below_a_split(tmp_path):
-    scored = ImageFiles(folders(tmp_path, "{r}/{d}/{c}/{n}.jpg", classes=("bus", "train")), 8, ["bus", "train"])
+    scored = ImageFiles.of(folders(tmp_path, "{r}/{d}/{c}/{n}.jpg", classes=("bus", "train")), 8, ["bus", "train"])
     assert (scored.domain_names, Counter(scored.labels.tolist())) == (("lab", "ward"), {0: 12, 1: 12})
-    assert ImageFiles(tmp_path / "own", 8, ["lab", "ward"], layout="split/class").class_names == ("lab", "ward")
+    assert ImageFiles.of(tmp_path / "own", 8, ["lab", "ward"], layout="split/class").class_names == ("lab", "ward")
 
 
 def table(tmp_path, row, name="labels.csv", pattern="images/{n}.jpg", count=12):

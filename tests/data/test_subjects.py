@@ -69,7 +69,7 @@ def target_paths(shards, target, **choices):
 )
 def test_file_names_tell_the_subject(tmp_path, pattern):
     names = {f"{'xy'[s % 2]}/{pattern.format(s=s, k=k, letter=chr(97 + s))}": s for s in range(12) for k in range(3)}
-    files = ImageFiles(touch(tmp_path / "own", names), 8, "xy")
+    files = ImageFiles.of(touch(tmp_path / "own", names), 8, "xy")
     assert partition(files.paths, files.groups) == partition(names, names.values())
 
 

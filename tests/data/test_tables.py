@@ -103,7 +103,7 @@ def test_a_csv_without_domains_is_one_domain(tmp_path):
     touch(tmp_path, paths := paths_of("set/{d}/{c}/{n}.jpg"))
     file = write(tmp_path / "labels.csv", [{"Image Path": path, "Class": facts(path)["label"]} for path in paths])
     assert reading(file) == ("labels", "cat dog", [6, 2, 0])
-    assert ImageFiles(file, 8, ["cat", "dog"]).domain_names == ("labels",)
+    assert ImageFiles.of(file, 8, ["cat", "dog"]).domain_names == ("labels",)
 
 
 @pytest.mark.parametrize(

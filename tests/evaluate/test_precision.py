@@ -67,8 +67,8 @@ def test_every_kind_of_decision_is_that_of_float32_however_steep_the_head(seed, 
     features = torch.randn(600, network.width)
     statistics = ClassStatistics.fit(features, np.arange(600) % 3, np.arange(600) % 2)
     point = OperatingPoint("disc", 1, 0.02, 95, None, "")
-    rule = DecisionRule(Cut(threshold=0.8, coverage=50, accuracy=95), float(statistics.threshold), point)
-    decide, embedder = Decisions(1.5, rule, statistics), Noisy(network, error)
+    rule = DecisionRule(Cut(threshold=0.8, coverage=50, accuracy=95), statistics, point)
+    decide, embedder = Decisions(1.5, rule), Noisy(network, error)
 
     def decided(found):
         outputs = decide(found)

@@ -2,9 +2,10 @@ import csv
 import io
 import itertools
 import json
+import math
 import shutil
-import threading
 import time
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -19,11 +20,11 @@ from PIL import Image
 import fdgcli
 from fdgcli import files
 from fdgcli.evaluate.trained import Trained
-from fdgcli.fit import search, trials
+from fdgcli.fit import api, budget, trial
 from fdgcli.fit.candidates import read_candidates
-from fdgcli.fit.journal import Clock, Journal
 from fdgcli.methods.registry import Registry
 from fdgcli.models.terms import terms_of
+from fdgcli.runtime import progress
 from fdgcli.spec.workspace import UserConfig
 from fdgcli.train import run as training
 from fdgcli.train.learner import Learner
@@ -51,8 +52,8 @@ def pace(monkeypatch):
     """Sets the seconds for an image in inference, and in training."""
 
     def set_to(inference, trained=0.0):
-        monkeypatch.setattr(search, "seconds_per_image", lambda *_: (inference, inference))
-        monkeypatch.setattr(search, "expected_seconds", lambda *given: [trained * c.trained.total() for c in given[-1]])
+        monkeypatch.setattr(budget, "seconds_per_image", lambda *_: (inference, inference))
+        monkeypatch.setattr(trial, "expected_seconds", lambda *given: [trained * c.trained.total() for c in given[-1]])
 
     return set_to
 
@@ -68,7 +69,7 @@ def trainings(monkeypatch):
             raise KeyboardInterrupt
         run_stages(work)
 
-    for module in (training, trials):
+    for module in (training, trial):
         monkeypatch.setattr(module, "run_stages", recorded)
     return record
 
@@ -177,10 +178,17 @@ def test_without_any_candidate_it_gives_each_reason(fit, fdg):
     assert "0.1 million parameters" in fit(flags=("--max-parameters", 10), call=fdg.fails)
 
 
-def test_a_fallback_is_tried_only_where_nothing_before_it_can_be(fit):
+def test_a_fallback_is_tried_only_where_the_one_above_it_cannot_be(fit):
     fallback = "{ fallback = true }"
     assert winners(fit('{ backbone = "test_resnet" }', fallback)) == [False, True]
+    assert winners(fit(BLIND, '{ backbone = "test_resnet" }', fallback)) == [False, False, True]
     assert "not needed" in reasons(fit(BLIND, fallback))[1]
+
+
+def test_a_backbone_without_a_text_tower_gets_the_plain_and_the_augmented_probe(fdg, prepared):
+    outcome = fdg("fit", "shapes", "--backbone", "digits", "--set", "steps=2", "--device", "cpu")
+    scored = [entry["name"] for entry in outcome["candidates"] if entry["accuracy"] is not None]
+    assert [name.split(", ")[1] for name in scored[:2]] == ["linear probe", "augmented probe"]
 
 
 def test_a_tiny_budget_gives_the_quickest_model_and_says_that_it_was_passed(fit, fdg, pace):
@@ -211,20 +219,21 @@ def test_a_sample_does_not_change_the_mix_that_the_estimate_is_for(fit, fdg, pac
 def test_a_trial_that_runs_past_the_budget_is_stopped_for_good(fit, monkeypatch, pace):
     step, clock = Learner.step, [0]
     pace(1e-6)
-    monkeypatch.setattr(Journal, "seconds", property(lambda _: clock[0]))
+    for module in (budget, progress):
+        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: clock[0]))
     monkeypatch.setattr(Learner, "step", lambda *arguments: clock.insert(0, clock[0] + 40_000) or step(*arguments))
     for _ in range(2):
         assert "slower than expected" in reasons(fit(GOOD, TUNED % 5000, flags=("--budget", "1d")))[1]
     assert clock[0] == 120_000
 
 
-@pytest.mark.parametrize(("budget", "admitted"), [("400s", 0), ("200s", 1), ("100s", 2)])
-def test_of_a_list_of_steps_the_first_that_fits_the_budget_is_tried(fit, pace, budget, admitted):
+@pytest.mark.parametrize(("seconds", "admitted"), [("400s", 0), ("200s", 1), ("100s", 2)])
+def test_of_a_list_of_steps_the_first_that_fits_the_budget_is_tried(fit, pace, seconds, admitted):
     """At a second an image, the four trainings take 270, 180 and 90 seconds, with the margin."""
     pace(1e-6, trained=1)
-    found = reasons(fit(GOOD, TUNED % [9, 6, 3], flags=("--budget", budget)))[1:]
+    found = reasons(fit(GOOD, TUNED % [9, 6, 3], flags=("--budget", seconds)))[1:]
     assert ["budget" in (reason or "") for reason in found] == [place < admitted for place in range(3)]
-    assert found[admitted:] == [None] + ["A longer form of it was tried."] * (2 - admitted)
+    assert found[admitted:] == [None] + ["A fallback was not needed."] * (2 - admitted)
 
 
 def test_a_fold_with_two_of_three_sources_takes_two_thirds_of_the_steps(fit, monkeypatch, pace):
@@ -264,7 +273,7 @@ def test_damaged_trials_are_computed_again_though_the_budget_is_spent(fit, fdg, 
         file.write_bytes([b"", content[:-40], content[:900] + bytes([content[900] ^ 1]) + content[901:]][number % 3])
     shutil.rmtree(workspace / "features")
     with monkeypatch.context() as later:
-        later.setattr(Journal, "seconds", 1e6)
+        later.setattr(progress, "time", SimpleNamespace(monotonic=lambda: math.inf))
         assert fit("{}", GOOD)["candidates"] == first["candidates"]
     assert fdg.stderr.count("is damaged") == 6
     next(workspace.glob("fits/*/plan*")).write_text("{")
@@ -286,19 +295,17 @@ def test_other_weights_under_the_same_name_get_their_own_estimate(fit, tmp_path,
     assert temperatures[0] != temperatures[1] == fit(table)["temperature"]
 
 
-def test_the_clock_stands_still_while_another_process_has_the_lock(tmp_path):
-    is_held = threading.Event()
+def test_waiting_for_another_process_costs_none_of_the_budget(fit, workspace, monkeypatch):
+    @contextmanager
+    def after_a_day(folder):
+        later = SimpleNamespace(monotonic=lambda: time.monotonic() + 86400)
+        for module in (api, budget, progress):
+            monkeypatch.setattr(module, "time", later)
+        with files.exclusive(folder):
+            yield
 
-    def hold():
-        with files.exclusive(tmp_path):
-            is_held.set()
-            time.sleep(2)
-
-    threading.Thread(target=hold).start()
-    is_held.wait()
-    clock, started = Clock(), time.monotonic()
-    with files.exclusive(tmp_path):
-        assert time.monotonic() - started - clock.seconds > 1
+    monkeypatch.setattr(api, "exclusive", after_a_day)
+    assert reasons(fit("{}", GOOD)) == [None, None]
 
 
 def test_copies_across_domains_do_not_enter_the_estimate(fit, shapes):
@@ -325,7 +332,7 @@ def test_several_folders_are_sites_and_the_run_keeps_its_table(fit, shapes):
 
 
 def test_a_candidate_past_the_latency_is_not_tried(fit, monkeypatch):
-    monkeypatch.setattr(search, "seconds_per_image", lambda settings, *_: (1e-6, settings.image_size / 1000))
+    monkeypatch.setattr(budget, "seconds_per_image", lambda settings, *_: (1e-6, settings.image_size / 1000))
     found = fit("{}", "{ image_size = 64 }", flags=("--max-latency", "50ms"))["candidates"]
     assert [(entry["latency"], entry["skipped"]) for entry in found] == [
         (0.032, None),
@@ -436,7 +443,7 @@ def test_the_default_and_all_that_may_replace_it_allow_commercial_use():
     own = read_candidates(None, "", {}, UserConfig(), Registry())
     assert own[0].settings.backbone == "siglip-dinov2"
     assert len({candidate.name for candidate in own}) == len(own)
-    assert all(terms_of(each.settings).endswith("apache-2.0.") for each in own if not each.is_fallback)
+    assert all(terms_of(each.settings).endswith("apache-2.0.") for each in own if "resnet" not in each.name)
 
 
 @pytest.mark.parametrize(

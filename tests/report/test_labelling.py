@@ -12,14 +12,14 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from fdgcli.data.shards import Shards
-from fdgcli.report.labelling import Question, Row, write_labelling_page
+from fdgcli.report.labelling import Row, write_labelling
 from fdgcli.report.markup import as_jpeg
 
 from ..support import CLASSES, make_dataset
 
 pytestmark = pytest.mark.slow
 
-PAGE = Path("page.html")
+TABLE, PAGE = Path("ask.csv"), Path("ask-sheet.html")
 PICTURE = as_jpeg(Image.new("RGB", (60, 40), "teal"), 100)
 SIXTY = [*(f"kind_{letter}{n}" for letter in "abc" for n in range(19)), "open", "pencil", "pen"]
 PROBE = ("--recipe", "probe", "--method", "erm")
@@ -36,8 +36,7 @@ def visit(visit):
 
 
 def write(classes=CLASSES, paths=("a.png", "b.png", "c.png", "d.png")):
-    write_labelling_page(PAGE, "ask.csv", classes, [Question(path, picture=PICTURE) for path in paths])
-    return PAGE
+    return write_labelling(TABLE, classes, [Row(path) for path in paths], [PICTURE] * len(paths))
 
 
 def press(page, *keys):
@@ -192,16 +191,16 @@ def test_ask_shows_the_true_proportions_and_labels_reads_what_the_page_saves(fdg
 def test_the_reviewed_table_is_a_whole_source_with_the_corrections(fdg, visit, shapes, workspace):
     shutil.move(shapes / "ink/ring/000.png", shapes / "ink/bar/wrong.png")
     rows = {
-        str(file.relative_to(shapes)): Row(str(file), file.parent.name, {"domain": file.parent.parent.name})
+        str(file.relative_to(shapes)): Row(
+            str(file), file.parent.name, {"suggested": "", "reason": "", "domain": file.parent.parent.name}
+        )
         for file in sorted(shapes.glob("*/*/*"))
     }
     expected = {name: row.label for name, row in rows.items()} | {"ink/bar/wrong.png": "ring"}
     doubted = [rows.pop(name) for name in ("ink/bar/wrong.png", *(f"neon/disc/00{n}.png" for n in range(3)))]
-    questions = [
-        Question(**vars(row), picture=PICTURE, suggested="ring", reason="probably mislabelled") for row in doubted
-    ]
-    write_labelling_page(PAGE, "corrected.csv", CLASSES, questions, list(rows.values()))
-    page = visit(PAGE)
+    for row in doubted:
+        row.more.update(suggested="ring", reason="probably mislabelled")
+    page = visit(write_labelling(Path("corrected.csv"), CLASSES, [*doubted, *rows.values()], [PICTURE] * 4))
     expect(page.get_by_text("Probably mislabelled. Suggested: ring.")).to_be_visible()
     press(page, "3", "Enter", "?")  # The last is not reached.
     del expected["neon/disc/001.png"]
@@ -212,7 +211,6 @@ def test_the_reviewed_table_is_a_whole_source_with_the_corrections(fdg, visit, s
 
 
 def test_an_empty_review_still_saves_the_table(visit):
-    write_labelling_page(PAGE, "corrected.csv", CLASSES, [], [Row("a.png", "bar")])
-    page = visit(PAGE)
+    page = visit(write_labelling(TABLE, CLASSES, [Row("a.png", "bar")], []))
     expect(page.get_by_text("No image needs a second look")).to_be_visible()
     assert labels(page) == ["bar"]

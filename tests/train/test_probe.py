@@ -20,9 +20,7 @@ PROBE = ("--recipe", "probe", "--set", "head_penalty=1")
 def computed(monkeypatch):
     """The number of images that have gone through a backbone."""
     counts, compute = [], Features._compute
-    monkeypatch.setattr(
-        Features, "_compute", lambda self, rows, *view: counts.append(len(rows)) or compute(self, rows, *view)
-    )
+    monkeypatch.setattr(Features, "_compute", lambda *given: counts.append(len(given[2])) or compute(*given))
     return counts
 
 

@@ -55,7 +55,7 @@ class Work:
 
     @cached_property
     def features(self) -> Features:
-        return Features(self.workspace, self.shards, self.network, self.settings, self.progress, self.precision)
+        return Features(self.workspace, self.network, self.settings, self.precision, self.progress)
 
     @cached_property
     def batches(self) -> Batches:
@@ -66,7 +66,7 @@ class Work:
         """A backbone that did not learn is not run again on the images whose features are stored."""
         if self.settings.tune:
             return predict(self.network, self.shards, rows, self.hardware, kept=kept)
-        logits = self.logits_of(self.features.pooled(self.features.of(rows)))
+        logits = self.logits_of(self.features.pooled_of(self.shards, rows))
         return Predictions.of(self.shards, rows, self.network.classes, logits)
 
     def logits_of(self, pooled: Tensor) -> Tensor:

@@ -78,9 +78,9 @@ def stored_features(work: Work) -> tuple[list[Floats], Ints]:
     views = [method for method in work.methods if isinstance(method, View)]
     for view in views:
         view.load(work.workspace, "cpu")
-    draws = [(None, 0), *product(views, range(work.settings.view_draws))]
-    stored = [features for view, draw in draws for features in work.features.of(work.split.train, view, draw)]
-    return stored, np.tile(work.split.train, len(draws))
+    draws, rows = [(None, 0), *product(views, range(work.settings.view_draws))], work.split.train
+    stored = [features for view, draw in draws for features in work.features.of(work.shards, rows, view, draw)]
+    return stored, np.tile(rows, len(draws))
 
 
 @torch.no_grad()
@@ -108,7 +108,7 @@ def _pooled_originals(work: Work, rows: Ints) -> Tensor:
     """The features of a network that a method has changed serve no other run, so they are not stored."""
     network = work.network.eval()
     if not any(method.overrides("attach") for method in work.methods):
-        return work.features.pooled(work.features.of(rows))
+        return work.features.pooled_of(work.shards, rows)
     with work.hardware.fast_arithmetic():
         batches = input_batches(network, work.shards, row_batches(rows))
         return torch.cat([network.pooled_features(inputs).float() for inputs in batches])
