@@ -10,7 +10,7 @@ from fdg_kernels.definitions import Ints
 
 from ..errors import counted
 from ..evaluate.calibration import CONFIDENCE, Calibration, Expectation, calibrate
-from ..evaluate.expectation import expectation_of
+from ..evaluate.expectation import calibrate_on_sources
 from ..evaluate.out_of_fold import OutOfFold, at_mix
 from ..evaluate.trained import Trained
 from ..models.scoring import Predictions
@@ -57,13 +57,10 @@ def from_sources(run: Trained, stated: Shares | None, images: int) -> Estimate:
     if stated is not None and run.out_of_fold and run.calibration and (before := run.calibration.expectation):
         table = rehearsed(run.out_of_fold, stated, images)
         if (alike := table.at_mix(np.tile(stated, (len(table.domain_names), 1)))).paths:
-            expected = expectation_of(alike, before.doubt)
-            basis = f"{expected.basis} Each was given this mix, and adapted to. No label from this site was used."
-            held_out, expected = (
-                f"{run.calibration.held_out} and adapted to",
-                expected.model_copy(update={"basis": basis}),
-            )
-            return calibrate(alike.predictions, held_out, expectation=expected, evidence="worst domain"), table
+            remark = "Each was given this mix, and adapted to. No label from this site was used."
+            return calibrate_on_sources(
+                alike, before.doubt, f"{run.calibration.held_out} and adapted to", remark
+            ), table
     return Calibration(temperature=1, cuts=(), held_out="images"), None
 
 

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from fdg_kernels.definitions import Ints
 
-from .calibration import Expectation
+from .calibration import Calibration, Expectation, calibrate
 from .novelty import FAR, group_means
 from .out_of_fold import OutOfFold
 
@@ -52,8 +52,8 @@ def _largest_shift(features: Tensor, labels: Ints, domains: Ints) -> float:
     return float(torch.cdist(shifts, shifts).max() ** 2 / variance)
 
 
-def expectation_of(table: OutOfFold, doubt: str | None) -> Expectation:
-    """The mean of the sources' accuracies, and a range meant to hold a new site's nine times in ten."""
+def calibrate_on_sources(table: OutOfFold, doubt: str | None, held_out: str, remark: str = "") -> Calibration:
+    """It expects the mean of the sources' accuracies, in a range meant to hold a new site's nine times in ten."""
     parts = table.by_domain()
     by_domain = {name: part.accuracy(domains_weigh_equally=False) for name, part in parts.items()}
     accuracy, where = fmean(by_domain.values()), "at a new site"
@@ -66,15 +66,11 @@ def expectation_of(table: OutOfFold, doubt: str | None) -> Expectation:
         hits, counts = zip(*((part.correct.sum(), len(part.rows)) for part in parts.values()), strict=True)
         low, high = range_for_new_site(hits, counts)
         basis += " The range holds for a site that differs from them as they differ from each other."
-    return Expectation(
-        accuracy=accuracy,
-        low=min(low, accuracy),
-        high=max(high, accuracy),
-        where=where,
-        basis=basis,
-        by_domain=by_domain,
-        doubt=doubt,
+    low, high, basis = min(low, accuracy), max(high, accuracy), f"{basis} {remark}".rstrip()
+    expected = Expectation(
+        accuracy=accuracy, low=low, high=high, where=where, basis=basis, by_domain=by_domain, doubt=doubt
     )
+    return calibrate(table.predictions, held_out, expectation=expected, evidence="worst domain")
 
 
 def range_for_new_site(hits: Sequence[float], counts: Sequence[int]) -> tuple[float, float]:
