@@ -33,6 +33,10 @@ def write_questions(
         raise FdgError(f"--ask takes a number from 1 to {_MOST_ASKED:,}, not {count}.")
     if table.suffix.lower() != ".csv":
         raise FdgError(f"--output names the table to fill in, so it ends in .csv, which {table} does not.")
+    asked, result = _draw(files, labelled, count, run), run.result()
+    reader = ImageReader(side := picture_side(len(asked)), result.bits)
+    with ThreadPoolExecutor(available_cores()) as pool:
+        pictures = list(pool.map(lambda file: as_jpeg(reader.picture(file), side), asked))
     table.parent.mkdir(parents=True, exist_ok=True)
     try:
         table.touch(exist_ok=False)  # Of two calls at once, one gets the name, and only that one writes.
@@ -42,11 +46,7 @@ def write_questions(
             f"with --labels {table} beside --ask, the images that it has labelled are not asked for again."
         ) from None
     try:
-        asked = _draw(files, labelled, count, run)
-        reader = ImageReader(side := picture_side(len(asked)), run.result().bits)
-        with ThreadPoolExecutor(available_cores()) as pool:
-            pictures = list(pool.map(lambda file: as_jpeg(reader.picture(file), side), asked))
-        sheet = write_labelling(table, run.result().classes, [Row(str(file)) for file in asked], pictures)
+        sheet = write_labelling(table, result.classes, [Row(str(file)) for file in asked], pictures)
     except BaseException:
         table.unlink()
         raise
@@ -64,10 +64,8 @@ def _draw(files: Sequence[Path], labelled: Collection[Path], count: int, run: Ru
     # Another order for each round of labels, or the images that nobody could tell would come first again.
     order = np.random.default_rng(len(seen)).permutation(len(files))
     # Each patient or recording gets a turn before any gets a second, since only those are independent tests.
-    turns, groups = (
-        defaultdict[int, Iterator[int]](itertools.count),
-        groups_of(hashed(e.group for e in entries_of(files))),
-    )
+    groups = groups_of(hashed(entry.group for entry in entries_of(files)))
+    turns = defaultdict[int, Iterator[int]](itertools.count)
     order = order[np.argsort([next(turns[group]) for group in groups[order].tolist()], kind="stable")]
     waiting = (files[index] for index in order if files[index] not in labelled)
     while drawn := list(itertools.islice(waiting, count - len(asked))):

@@ -74,16 +74,17 @@ def adapt(run: Trained, site: Site, stated: Shares | None, workspace: Workspace)
     if not labels and images < LEAST_IMAGES_OF_SITE:
         raise FdgError(f"A mix says too little of {counted(images, 'image')}. Give {LEAST_IMAGES_OF_SITE} or more.")
 
+    mix = parse_mix("even", run.result.classes) if stated is None else stated
     training = SelfTraining.of(run, torch.from_numpy(site.features))
-    head = training.fit(mix := parse_mix("even", run.result.classes) if stated is None else stated, site.outputs)
+    head = training.fit(mix, site.outputs)
     used = ["the stated mix of classes"] * (stated is not None) + [counted(labels, "label")] * bool(labels)
     account = f"Adapted to {counted(images, 'image')}, with {' and '.join(used)}."
-    scored, groups = _new_to(run, site, here, workspace) if len(here) else here, groups_of(site.subjects)
+    scored = _new_to(run, site, here, workspace) if len(here) else here
     if learnt := len(here) - len(scored):
         account += f" The run had seen {learnt:,} of the labelled images or their subjects, so those are not scored."
     if not len(scored):
         return Adapted(head, account, *from_sources(run, stated, images))
-    found = cross_validate(training, mix, site.outputs, groups, scored)
+    found = cross_validate(training, mix, site.outputs, groups_of(site.subjects), scored)
     if len(found.rows) < len(scored):
         account += f" The labels show {counted(len(found.rows), 'subject')}, so one image of each is scored."
     return Adapted(head, account, *from_labels(found, run.result.classes, [site.given[row].path for row in found.rows]))

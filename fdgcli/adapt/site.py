@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 MOST_IMAGES = 5000  # More would settle a linear layer no better.
 
 _BYTES_IN_CHUNK, _MOST_IN_CHUNK = 20_000_000, 256
-_KEPT_FILE, _KEPT_COLUMNS = "site_labels.npz", ("checksums", "features", "subjects", "outputs")
+_KEPT_FILE, _KEPT = "site_labels.npz", ("features", "subjects", "outputs")
 
 
 def site_files(places: Sequence[Path]) -> list[Path]:
@@ -139,24 +139,23 @@ class Site:
         return self.labelled[np.isin(self.labelled, [*self.given])]
 
     def keep_labels(self, run: RunFolder) -> None:
-        write_arrays(run.path / _KEPT_FILE, {name: getattr(self, name)[self.labelled] for name in _KEPT_COLUMNS})
+        write_arrays(
+            run.path / _KEPT_FILE, {name: getattr(self, name)[self.labelled] for name in ("checksums", *_KEPT)}
+        )
 
 
 def _sample_of(files: Sequence[Path], labels: Sequence[Label]) -> list[Path]:
     """All the files or, of a large site, a random sample and those that have labels."""
     if len(files) > MOST_IMAGES:
         log.info("Adapting to a random %s of the site's %s images.", f"{MOST_IMAGES:,}", f"{len(files):,}")
-    is_drawn, labelled = (
-        np.random.default_rng(0).permutation(len(files)) < MOST_IMAGES,
-        {label.file for label in labels},
-    )
+    labelled = {label.file for label in labels}
+    is_drawn = np.random.default_rng(0).permutation(len(files)) < MOST_IMAGES
     return [file for file, drawn in zip(files, is_drawn, strict=True) if drawn or file in labelled]
 
 
-def _kept_by(run: RunFolder) -> Iterator[dict[int, Any]]:
+def _kept_by(run: RunFolder) -> list[dict[int, Any]]:
     """The features, subjects and labels of the images that an adapted run has learnt from, each by checksum."""
     stored = read_arrays(run.path / _KEPT_FILE)
     if not stored and (count := (run.spec().adaptation or {}).get("labels")):
         log.warning("%s does not hold its %d earlier labels. Give their file to --labels too.", run.path.name, count)
-    for name in _KEPT_COLUMNS[1:]:
-        yield dict(zip(stored["checksums"].tolist(), stored[name], strict=True)) if stored else {}
+    return [dict(zip(stored["checksums"].tolist(), stored[name], strict=True)) if stored else {} for name in _KEPT]

@@ -1,10 +1,9 @@
 """What a call of `fit` may spend: its time, and the size and the latency of a model."""
 
 import json
-import math
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -15,7 +14,7 @@ import torch
 from ..errors import FdgError
 from ..models.backbones import blank_backbone
 from ..models.embed import seconds_per_image
-from ..runtime.progress import OutOfTime, ProgressBar, with_deadline
+from ..runtime.progress import ProgressBar, Update
 from ..train.cached_arrays import read_arrays, write_arrays
 from .trial import Trial
 
@@ -24,6 +23,10 @@ Value = TypeVar("Value")
 _MARGIN = 1.25  # on each forecast of time
 # The first model's features may take this share of the budget. A larger dataset is sampled, but not below the least.
 _SHARE_OF_FIRST, _LEAST_IMAGES, _LEAST_FOR_CLASS = 0.6, 500, 20
+
+
+class Dropped(FdgError):
+    """A candidate was tried, but not to the end."""
 
 
 @dataclass
@@ -59,22 +62,28 @@ class Budget:
         sample = partial(self._sample, trial, pace)
         trial.most_images = first.most_images if first else self._once(f"sample {trial.key}", sample)
         trial.seconds = _MARGIN * self._once(f"forecast {trial.key}", partial(trial.forecast, pace, allowed))
-        if trial.seconds > allowed:
+        if trial.seconds >= allowed:
             raise FdgError(f"It needs about {trial.seconds:,.0f} s, and {allowed:,.0f} s of the budget were left.")
 
     def spend(self, trial: Trial, work: Callable[[ProgressBar], Value], progress: ProgressBar, *, stops: bool) -> Value:
-        """The `work` must store what it finds. If it `stops` when the budget ends, a repeat does not try it again."""
-        started, allowed = time.monotonic(), self.left if stops else math.inf
+        """Does the `work`, which must store what it finds, or raises `Dropped`. With `stops`, the budget ends it."""
+        started = time.monotonic()
 
-        def timed() -> float:
-            with suppress(OutOfTime):
-                work(with_deadline(progress, started + allowed))
-            return time.monotonic() - started
+        def reason_to_drop() -> str | None:
+            try:
+                work(partial(_until, started + self.left, progress) if stops else progress)
+            except Dropped as reason:
+                return str(reason)
+            return None
 
-        self.spent += max(took := self._once(f"took {trial.key}", timed), trial.seconds)
-        if took > allowed:
-            raise FdgError("It was slower than expected, and was stopped.")
-        return work(progress)
+        try:
+            dropped = self._once(f"dropped {trial.key}", reason_to_drop)
+        finally:
+            self.spent += (took := self._once(f"took {trial.key}", lambda: time.monotonic() - started))
+        if dropped:
+            raise Dropped(dropped)
+        self.spent += max(trial.seconds - took, 0)  # The rest of its forecast is kept for its final run.
+        return work(progress)  # What a repeat finds lost, it computes with no deadline.
 
     def _sample(self, trial: Trial, pace: float) -> int:
         """How many images to use, or 0 for all."""
@@ -90,3 +99,14 @@ class Budget:
             write_arrays(self.journal, {"facts": json.dumps(self._noted)})
         answer: Value = self._noted[name]
         return answer
+
+
+@contextmanager
+def _until(deadline: float, progress: ProgressBar, label: str, unit: str) -> Iterator[Update]:
+    def checked(*state: object) -> None:
+        if time.monotonic() > deadline:
+            raise Dropped("It was slower than expected, and was stopped.")
+        update(*state)
+
+    with progress(label, unit) as update:
+        yield checked

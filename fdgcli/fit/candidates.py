@@ -43,7 +43,8 @@ def read_candidates(
     listed = CandidateFile.parse(read_toml(path), path)
     candidates, group = dict[str, Candidate](), 0
     for number, table in enumerate(listed.candidates, 1):
-        label, group = table.pop("label", None), group if table.pop("fallback", False) else number
+        label = table.pop("label", None)
+        group = group if table.pop("fallback", False) else number
         named = [key for key in flatten(table) if key not in _NAMED_IN_ANY_CASE]
         for chosen in _each_length({"recipe": "probe", "method": "erm"} | flatten(listed.set) | flatten(table)):
             chosen |= choices

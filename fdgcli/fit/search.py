@@ -10,7 +10,7 @@ from ..augment.resizing import Resizing
 from ..errors import FdgError, WeightsUnavailable, lacks_memory
 from ..models.scoring import Predictions
 from ..runtime.progress import ProgressBar
-from .budget import Budget
+from .budget import Budget, Dropped
 from .ranking import Score, is_clearly_better, on_same_rows, with_fewer_errors
 from .trial import Trial
 
@@ -34,7 +34,7 @@ class Search:
             if self._try(trial, self.budget.seconds):
                 return trial
         for trial in sorted(self.trials, key=lambda trial: trial.seconds):
-            if trial.seconds > self.budget.seconds and self._try(trial, math.inf):
+            if trial.seconds >= self.budget.seconds and self._try(trial, math.inf):
                 return trial
         reasons = "".join(f"\n  {trial.candidate.name}: {trial.skipped}" for trial in self.trials)
         raise FdgError(f"No candidate could be tried.{reasons}")
@@ -42,13 +42,14 @@ class Search:
     def best(self, first: Trial, resizings: Sequence[Resizing], doubt: str | None) -> Trial:
         """The one with the best score, of the first and those that may replace it."""
         assert first.held_out
-        default, passed, place = first.held_out if self.has_default else None, [first], self.trials.index(first) + 1
+        default = first.held_out if self.has_default else None
+        place = self.trials.index(first) + 1
         self.trials[place:place] = (first.resized(resizing, -number) for number, resizing in enumerate(resizings, 1))
 
         def may_replace(found: Predictions) -> bool:
             return not default or is_clearly_better(found, default, first.trainer.shards.groups, self.score)
 
-        has_room = may_replace(with_fewer_errors(first.held_out))
+        passed, has_room = [first], may_replace(with_fewer_errors(first.held_out))
         for trial in (trial for trial in self.trials if not (trial.skipped or trial.held_out)):
             if trial.candidate.group in self._tried:
                 trial.skipped = "A fallback was not needed."
@@ -69,7 +70,11 @@ class Search:
             rival = first.held_out if first and self.has_default and trial.settings.tune else None
             work = partial(self._cross_validate, trial, rival)
             trial.held_out, trial.skipped = self.budget.spend(trial, work, self.progress, stops=bool(first)), None
+            self._tried.add(trial.candidate.group)
             log.info("%s: %.1f%% on the images left out.", trial.candidate.name, self.score(trial.held_out))
+        except Dropped as reason:
+            self._tried.add(trial.candidate.group)
+            trial.skipped = str(reason)
         except WeightsUnavailable as error:
             log.warning("%s\nSo fit goes on without %s.", str(error).splitlines()[0], trial.candidate.name)
             trial.skipped = "Its weights are not cached, and could not be fetched."
@@ -86,9 +91,8 @@ class Search:
         parts = []
         for part in trial.predictions(progress):
             parts.append(part)
-            self._tried.add(trial.candidate.group)
             if rival and len(parts) < len(trial.folds):
                 mine, theirs = map(self.score, on_same_rows(Predictions.joined(parts), rival))
                 if mine < theirs:
-                    raise FdgError(f"Fine-tuning was behind after {len(parts)} of {len(trial.folds)} folds.")
+                    raise Dropped(f"Fine-tuning was behind after {len(parts)} of {len(trial.folds)} folds.")
         return Predictions.joined(parts)

@@ -55,7 +55,7 @@ class Trial:
 
     @property
     def key(self) -> str:
-        return f"{self.candidate.group} {self.candidate.name}"
+        return seal_of([self.candidate.name, self.settings.content()])[:12]
 
     def resized(self, resizing: Resizing, group: int) -> "Trial":
         """The same again, on images that keep their proportions or more of their pixels."""
@@ -101,7 +101,7 @@ class Trial:
         seconds = seconds_per_image * self.missing_features(split) * (1 + len(settings.target) / len(split.sources))
         if not settings.tune:
             return seconds
-        costs = [cost_of_run(self.in_folds, fold.split) for fold in self.folds]
+        costs = [cost_of_run(self.in_folds, fold.split) for fold in self.folds if not self._file(fold).exists()]
         costs.append(cost_of_run(settings, self.sources if settings.steps else split))
         # A large network's steps are slow to time, so they are not if it is too slow even at the pace of inference.
         if (at_least := seconds_per_image * sum(cost.trained.total() for cost in costs)) > allowed:
@@ -110,12 +110,12 @@ class Trial:
 
     def predictions(self, progress: ProgressBar) -> Iterator[Predictions]:
         """For each fold in turn, those of the images that it leaves out."""
-        stored_as = self.trainer.shards.manifest
+        folds, stored_as = self.folds, self.trainer.shards.manifest  # Resized images keep the same folds.
         if self.resizing and (self.resizing.size, self.resizing.padded) != (stored_as.size, stored_as.padded):
             folder = store_resized(self.trainer.workspace, self.trainer.shards.folder, self.resizing, progress)
             self.trainer = replace(self.trainer, shards=Shards(folder))
         settings, trainer, backbone, work = self.in_folds, self.trainer, None, None
-        for fold in self.folds:
+        for fold in folds:
             if stored := read_arrays(self._file(fold)):
                 yield Predictions(**stored)
                 continue

@@ -1,6 +1,5 @@
 """How a job reports its progress, without knowing who watches."""
 
-import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
@@ -13,26 +12,6 @@ ProgressBar = Callable[[str, str], AbstractContextManager[Update]]  # takes a la
 @contextmanager
 def no_progress(_label: str, _unit: str) -> Iterator[Update]:
     yield lambda *_: None
-
-
-class OutOfTime(Exception):
-    pass
-
-
-def with_deadline(progress: ProgressBar, deadline: float) -> ProgressBar:
-    """Its updates raise `OutOfTime` once `time.monotonic()` is past the deadline."""
-
-    @contextmanager
-    def bar(label: str, unit: str) -> Iterator[Update]:
-        def checked(*state: object) -> None:
-            if time.monotonic() > deadline:
-                raise OutOfTime
-            update(*state)
-
-        with progress(label, unit) as update:
-            yield checked
-
-    return bar
 
 
 def duration(seconds: float) -> str:

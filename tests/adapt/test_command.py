@@ -321,15 +321,15 @@ def test_a_probe_with_a_view_from_a_plugin_adapts_without_it(fdg, parent):
 
 
 def test_of_two_calls_that_ask_at_once_only_one_writes(fdg, parent, shapes, monkeypatch):
-    def let_a_rival_try(*given):
+    def let_a_rival_finish(*given):
         monkeypatch.setattr(ask, "_draw", draw)
-        assert "ask.csv exists" in fdg.fails("adapt", parent, shapes / "neon", "--ask", 3)
+        adapt_model(parent, shapes / "neon", ask=3)
         return draw(*given)
 
     draw = ask._draw
-    monkeypatch.setattr(ask, "_draw", let_a_rival_try)
-    adapt_model(parent, "site", ask=3)
-    assert [Path(file).read_text().count("site/") for file in ("ask.csv", "ask-sheet.html")] == [3, 3]
+    monkeypatch.setattr(ask, "_draw", let_a_rival_finish)
+    assert "ask.csv exists" in fdg.fails("adapt", parent, "site", "--ask", 3)
+    assert [Path(file).read_text().count("neon/") for file in ("ask.csv", "ask-sheet.html")] == [3, 3]
 
 
 def test_a_sheet_that_cannot_be_written_leaves_no_table_in_the_way(fdg, parent):

@@ -2,7 +2,6 @@ import csv
 import io
 import itertools
 import json
-import math
 import shutil
 import time
 from contextlib import contextmanager
@@ -24,7 +23,6 @@ from fdgcli.fit import api, budget, trial
 from fdgcli.fit.candidates import read_candidates
 from fdgcli.methods.registry import Registry
 from fdgcli.models.terms import terms_of
-from fdgcli.runtime import progress
 from fdgcli.spec.workspace import UserConfig
 from fdgcli.train import run as training
 from fdgcli.train.learner import Learner
@@ -219,8 +217,7 @@ def test_a_sample_does_not_change_the_mix_that_the_estimate_is_for(fit, fdg, pac
 def test_a_trial_that_runs_past_the_budget_is_stopped_for_good(fit, monkeypatch, pace):
     step, clock = Learner.step, [0]
     pace(1e-6)
-    for module in (budget, progress):
-        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    monkeypatch.setattr(budget, "time", SimpleNamespace(monotonic=lambda: clock[0]))
     monkeypatch.setattr(Learner, "step", lambda *arguments: clock.insert(0, clock[0] + 40_000) or step(*arguments))
     for _ in range(2):
         assert "slower than expected" in reasons(fit(GOOD, TUNED % 5000, flags=("--budget", "1d")))[1]
@@ -249,6 +246,30 @@ def test_fine_tuning_that_is_behind_the_default_is_dropped_early(fit, trainings)
     assert trainings.methods.count("erm") == 1
 
 
+def test_a_dropped_candidate_costs_the_time_that_it_took(fit, monkeypatch, pace):
+    step, clock = Learner.step, [0]
+    pace(1e-6, trained=10)
+    monkeypatch.setattr(budget, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    monkeypatch.setattr(Learner, "step", lambda *arguments: clock.insert(0, clock[0] + 80_000) or step(*arguments))
+    tables = (GOOD, BLIND, BLIND.replace("1e-9", "2e-9"))
+    found = reasons(fit(*tables, flags=("--budget", "80100s"), as_default=True))
+    assert "behind after 1 of 3" in found[1]
+    assert "of the budget were left" in found[2]
+
+
+def test_stored_folds_count_as_free(fit, pace):
+    pace(1e-6, trained=1)
+    assert "budget" in reasons(fit(GOOD, TUNED % 9, flags=("--budget", "150s")))[1]
+    fit(GOOD, TUNED % 9, flags=("--budget", "1d"))
+    assert reasons(fit(GOOD, TUNED % 9, flags=("--budget", "151s"))) == [None, None]
+
+
+def test_a_fallback_with_the_same_label_has_its_own_forecast(fit, pace):
+    pace(1e-6, trained=1)
+    table = '{ recipe = "quick", epochs = %d, least_steps = 0, label = "tuned", fallback = %s }'
+    assert winners(fit(table % (1000, "false"), table % (1, "true"))) == [False, True]
+
+
 def test_stored_features_count_as_free(fit, pace):
     pace(1000)
     assert "budget" in reasons(fit("{}", GOOD))[1]
@@ -273,7 +294,7 @@ def test_damaged_trials_are_computed_again_though_the_budget_is_spent(fit, fdg, 
         file.write_bytes([b"", content[:-40], content[:900] + bytes([content[900] ^ 1]) + content[901:]][number % 3])
     shutil.rmtree(workspace / "features")
     with monkeypatch.context() as later:
-        later.setattr(progress, "time", SimpleNamespace(monotonic=lambda: math.inf))
+        later.setattr(budget, "time", SimpleNamespace(monotonic=itertools.count(0, 1e6).__next__))
         assert fit("{}", GOOD)["candidates"] == first["candidates"]
     assert fdg.stderr.count("is damaged") == 6
     next(workspace.glob("fits/*/plan*")).write_text("{")
@@ -299,7 +320,7 @@ def test_waiting_for_another_process_costs_none_of_the_budget(fit, workspace, mo
     @contextmanager
     def after_a_day(folder):
         later = SimpleNamespace(monotonic=lambda: time.monotonic() + 86400)
-        for module in (api, budget, progress):
+        for module in (api, budget):
             monkeypatch.setattr(module, "time", later)
         with files.exclusive(folder):
             yield
@@ -340,9 +361,10 @@ def test_a_candidate_past_the_latency_is_not_tried(fit, monkeypatch):
     ]
 
 
-def test_classes_that_differ_in_their_proportions_alone_get_padding_which_predict_follows(fit, fdg, tmp_path):
+@pytest.mark.parametrize("sites", ["a", "ab"])
+def test_classes_that_differ_in_their_proportions_alone_get_padding_which_predict_follows(fit, fdg, tmp_path, sites):
     rng = np.random.default_rng(0)
-    for site in "ab":
+    for site in sites:
         for name, size in (("tall", (24, 48)), ("wide", (48, 24))):
             (folder := tmp_path / "parts" / site / name).mkdir(parents=True)
             for number in range(20):
@@ -351,6 +373,7 @@ def test_classes_that_differ_in_their_proportions_alone_get_padding_which_predic
     fdg("augment", "parts", "--size", 32, "--levels", 0)
     outcome = fit(data=["parts"], as_default=True)
     assert "padded" in outcome["winner"]
+    assert fit(data=["parts"], as_default=True)["candidates"] == outcome["candidates"]
     assert outcome["expected_accuracy"] > 95
     assert {answer["classes"][0] for answer in fdg("predict", "last", "parts/a/tall")["predictions"]} == {"tall"}
 
