@@ -1,4 +1,4 @@
-"""Builds a network without drawing the random weights that a stored run is about to replace."""
+"""Builds a network without drawing the random weights that stored ones are about to replace."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,9 +8,9 @@ from torch.overrides import TorchFunctionMode
 
 
 class UnfilledParameters(TorchFunctionMode):
-    """Within it, an operation that would fill a parameter in place does nothing. Buffers are made as usual.
+    """Within it, an operation that would fill a parameter in place does nothing, unless it copies, as loading does.
 
-    Drawing CLIP's weights takes five times as long as loading them.
+    Buffers are made as usual. Drawing CLIP's weights takes five times as long as loading them.
     """
 
     def __torch_function__(
@@ -18,5 +18,5 @@ class UnfilledParameters(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         subject, name = args[0] if args else kwargs.get("tensor"), getattr(func, "__name__", "")
-        fills = name.endswith("_") and not name.endswith("__") and name != "requires_grad_"
+        fills = name.endswith("_") and not name.endswith("__") and name not in ("copy_", "requires_grad_")
         return subject if fills and isinstance(subject, nn.Parameter) else func(*args, **kwargs)

@@ -15,6 +15,7 @@ from ..files import seal_of
 from ..models.backbones import hosted_weights, weights_digest
 from ..models.joined import bodies_of, towers_of
 from ..models.network import Network
+from ..models.unfilled import UnfilledParameters
 from ..spec import hub
 from ..spec.settings import Settings
 from ..spec.workspace import Workspace
@@ -70,7 +71,8 @@ def _embed_names(repository: str, classes: tuple[str, ...]) -> dict[str, Floats]
     import open_clip  # It takes seconds to import.
 
     try:
-        with torch.random.fork_rng(devices=[]):  # Later draws must not depend on whether this was cached.
+        # Later draws must not depend on whether this was cached.
+        with torch.random.fork_rng(devices=[]), UnfilledParameters():
             clip = open_clip.create_model(hub.PREFIX + repository, require_pretrained=True).eval()
     except Exception as error:  # open_clip passes on the errors of the hub's client, of which there are many kinds.
         if lacks_memory(error):
