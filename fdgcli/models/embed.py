@@ -25,7 +25,7 @@ from ..runtime.hardware import best_precision
 from ..runtime.overlap import map_ahead
 from ..spec.settings import Settings
 from .backbones import blank_backbone
-from .fused_blocks import MakeLinear, PackedLinear, is_plain_transformer, with_fused_blocks
+from .fused_blocks import MakeLinear, fastest_linear, is_plain_transformer, with_fused_blocks
 from .int8 import Int8Linear, has_int8_kernel
 from .network import Network
 
@@ -206,7 +206,7 @@ def _packed_linear(precision: str) -> MakeLinear | None:
     if not torch.backends.mkldnn.is_available() or torch.cpu.get_capabilities()["architecture"] != "x86_64":
         return None
     if precision == "float32" or (precision == "bfloat16" and torch.ops.mkldnn._is_mkldnn_bf16_supported()):
-        return partial(PackedLinear, dtype=getattr(torch, precision))
+        return partial(fastest_linear, dtype=getattr(torch, precision))
     return None
 
 

@@ -10,7 +10,7 @@ from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fdg_kernels.layers import self_attention
+from fdg_kernels.layers import Avx2Linear, self_attention
 
 from .joined import Joined, bodies_of
 from .network import Network
@@ -35,6 +35,12 @@ class PackedLinear(nn.Module):
         inputs = tokens.to(self.bias.dtype).contiguous()
         outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, self.weight, self.bias, *self.activation)
         return outputs
+
+
+def fastest_linear(weight: Tensor, bias: Tensor, gelu: str | None, dtype: torch.dtype) -> nn.Module:
+    if Avx2Linear.is_faster(weight, dtype):
+        return Avx2Linear(weight, bias, gelu)
+    return PackedLinear(weight, bias, gelu, dtype)
 
 
 def plain_linear(weight: Tensor, bias: Tensor, gelu: str | None) -> nn.Module:

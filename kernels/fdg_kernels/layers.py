@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from .convolution import WinogradConvolutions, kernel_dtypes
-from .cpu import attention
+from .cpu import attention, linear, simd
 from .pooled_convolution import ColourBlock, FeatureBlock, pooled_convolution, relu_and_pool_with_torch
 
 _MOST_TOKENS = 300  # Plain attention keeps a weight for each pair of them.
@@ -50,6 +50,27 @@ class FastLayers(WinogradConvolutions):
             return FeatureBlock.apply(maps, weight, bias)
         maps = super().__torch_function__(torch.conv2d, (), (maps, weight, bias, (1, 1), (1, 1), (1, 1), 1))
         return relu_and_pool_with_torch(maps)
+
+
+class Avx2Linear(nn.Module):
+    """A float32 linear layer for inference. `gelu` is the `approximate` of a GELU that follows it, if one does."""
+
+    def __init__(self, weight: Tensor, bias: Tensor, gelu: str | None) -> None:
+        super().__init__()
+        self.panels = weight.unflatten(0, (-1, simd.LANES)).mT.contiguous()
+        self.bias, self.gelu = bias.contiguous(), gelu
+
+    @staticmethod
+    def is_faster(weight: Tensor, dtype: torch.dtype) -> bool:
+        """Than oneDNN, which has slower products and a far slower GELU where there is no AVX-512."""
+        return dtype == torch.float32 and dtype in kernel_dtypes() and not simd.WIDE and len(weight) % simd.LANES == 0
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        rows = tokens.detach().flatten(0, -2).contiguous()
+        out = rows.new_empty(len(rows), len(self.bias))
+        linear.linear(rows.numpy(), self.panels.numpy(), self.bias.numpy(), self.gelu == "none", out.numpy())
+        out = out.unflatten(0, tokens.shape[:-1])
+        return functional.gelu(out, approximate="tanh") if self.gelu == "tanh" else out
 
 
 def self_attention(projected: Tensor) -> Tensor:

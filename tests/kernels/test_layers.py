@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional
 
-from fdg_kernels.layers import FastLayers, self_attention
+from fdg_kernels.layers import Avx2Linear, FastLayers, self_attention
 
 
 def always_fast():
@@ -41,6 +41,37 @@ def test_a_linear_layer_keeps_its_gradient_and_follows_autocast():
         with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
             assert layer(inputs).dtype == torch.bfloat16
     assert torch.equal(layer.weight.grad, torch.full((2, 4), 3.0))
+
+
+@given(
+    st.integers(1, 330),
+    st.sampled_from([1, 37, 768, 769, 1600]),
+    st.sampled_from([None, "none", "tanh"]),
+    st.booleans(),
+)
+def test_the_layer_for_avx2_matches_float64_at_any_size(rows, depth, gelu, is_strided):
+    torch.manual_seed(rows)
+    inputs, weight, bias = torch.randn(1, rows, 2 * depth), torch.randn(48, depth) / depth**0.5, torch.randn(96)[::2]
+    inputs = inputs[..., ::2] if is_strided else inputs[..., :depth].contiguous()
+    expected = inputs.double() @ weight.double().T + bias
+    expected = functional.gelu(expected, approximate=gelu) if gelu else expected
+    assert relative_error(Avx2Linear(weight, bias, gelu)(inputs), expected) < 1e-5
+
+
+def test_its_gelu_is_as_exact_as_float32_from_tiny_to_huge_inputs():
+    sizes = torch.cat([torch.linspace(0, 12, 4000), torch.logspace(-20, 20, 96)])
+    inputs = torch.cat([sizes, -sizes]).view(-1, 16)
+    found = Avx2Linear(torch.eye(16), torch.zeros(16), "none")(inputs)
+    assert ((found - functional.gelu(inputs.double())).abs() <= 4e-7 * inputs.abs()).all()
+
+
+def test_its_answer_for_a_row_does_not_depend_on_the_others():
+    torch.manual_seed(0)
+    layer, inputs = Avx2Linear(torch.randn(32, 800), torch.randn(32), "none"), torch.randn(205, 800)
+    inputs[0] = torch.nan
+    found = layer(inputs)
+    assert found[0].isnan().all()
+    assert torch.equal(found[1:], torch.cat([layer(row[None]) for row in inputs[1:]]))
 
 
 @pytest.mark.parametrize(
