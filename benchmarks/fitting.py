@@ -12,6 +12,7 @@ from .harness import Options, Outcome, has_bfloat16, job_speedup
 
 _SOURCES, _SITE = ["cartoon", "photo", "sketch"], "art_painting"
 _IMAGES_OF_A_CLASS = (20, 60)  # in each domain
+_FIRST_MODEL = Path(__file__).with_name("first_model.toml")
 _REPOSITORY = "timm/ViT-B-16-SigLIP"
 _SCRIPT = """
 import sys, timm, torch
@@ -38,8 +39,8 @@ def fit_sample(options: Options) -> list[Outcome]:
             shutil.rmtree(sources := options.scratch / "fit-sources")
             _copy(options.pacs, sources, _SOURCES, count)
             script = _seconds("-c", _SCRIPT, sources, hub_file(_REPOSITORY, "open_clip_model.safetensors"))
-            goal = 2 if has_bfloat16() else 1
-            outcomes.append(job_speedup(f"From {files} to a model", first, "A timm script", script, goal))
+            goals = (2, None) if has_bfloat16() else (1, 0.85)
+            outcomes.append(job_speedup(f"From {files} to a model", first, "A timm script", script, *goals))
         outcomes += [
             job_speedup(f"fit again, with a tenth more than {files}", again, "The first call", first, 5, held),
             job_speedup(f"adapt --labels again, on {files}", adapted_again, "The first call", adapted, 5, held),
@@ -59,7 +60,8 @@ def _first_and_again(options: Options, count: int) -> list[float]:
     times = []
     for images in (count, count + count // 10):
         _copy(options.pacs, sources, _SOURCES, images)
-        times.append(fdg("fit", sources, "--candidates", Path(__file__).with_name("first_model.toml")))
+        # With the default budget, a slow processor would take a sample the first time, and the rest the second.
+        times.append(fdg("fit", sources, "--budget", "1d", "--candidates", _FIRST_MODEL))
     files, table = _copy(options.pacs, site, [_SITE], 3 * count), options.scratch / "labels.csv"
     for labelled in (files[:: len(files) // 21], files[:: len(files) // 42]):
         table.write_text("path,label\n" + "".join(f"{file},{file.parent.name}\n" for file in labelled))
