@@ -71,6 +71,7 @@ def test_its_answer_for_a_row_does_not_depend_on_the_others():
     inputs[0] = torch.nan
     found = layer(inputs)
     assert found[0].isnan().all()
+    assert layer(inputs[:0]).shape == (0, 32)
     assert torch.equal(found[1:], torch.cat([layer(row[None]) for row in inputs[1:]]))
 
 

@@ -19,7 +19,7 @@ def linear(inputs: Floats, panels: Floats, bias: Floats, gelu: bool, out: Floats
 
     def work(start: int, stop: int) -> None:
         blocks = max(round((stop - start) / _ROWS_AT_ONCE), 1)
-        size = round_up(math.ceil((stop - start) / blocks), _ROWS)
+        size = round_up((stop - start) // blocks + 1, _ROWS)
         for top in range(start, stop, size):
             rows = slice(top, min(top + size, stop))
             _linear(inputs[rows], panels, bias, gelu, out[rows])
