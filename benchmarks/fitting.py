@@ -39,8 +39,8 @@ def fit_sample(options: Options) -> list[Outcome]:
             shutil.rmtree(sources := options.scratch / "fit-sources")
             _copy(options.pacs, sources, _SOURCES, count)
             script = _seconds("-c", _SCRIPT, sources, hub_file(_REPOSITORY, "open_clip_model.safetensors"))
-            goals = (2, None) if has_bfloat16() else (1, 0.85)
-            outcomes.append(job_speedup(f"From {files} to a model", first, "A timm script", script, *goals))
+            goal, reached = (2, None) if has_bfloat16() else (1, 0.9)
+            outcomes.append(job_speedup(f"From {files} to a model", first, "A timm script", script, goal, reached))
         outcomes += [
             job_speedup(f"fit again, with a tenth more than {files}", again, "The first call", first, 5, held),
             job_speedup(f"adapt --labels again, on {files}", adapted_again, "The first call", adapted, 5, held),

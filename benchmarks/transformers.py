@@ -22,7 +22,7 @@ from fdgcli import Predictor, augment_dataset, export_run, predict_images, train
 from fdgcli.augment.decoders import CpuDecoder
 from fdgcli.evaluate.trained import Trained
 from fdgcli.models.embed import Embedder, to_inputs
-from fdgcli.models.fused_blocks import fastest_linear
+from fdgcli.models.fused_blocks import PackedLinear
 from fdgcli.runtime.hardware import Hardware
 
 from . import scripts
@@ -198,8 +198,7 @@ def _matrix_products(backbone: Any, dtype: torch.dtype) -> Callable[[int], None]
     tokens, heads = backbone.patch_embed.num_patches + backbone.num_prefix_tokens, backbone.blocks[0].attn.num_heads
     linears = [layer for layer in backbone.blocks.modules() if isinstance(layer, torch.nn.Linear)]
     packed = [
-        (fastest_linear(layer.weight.detach(), layer.bias.detach(), None, dtype), layer.in_features)
-        for layer in linears
+        (PackedLinear(layer.weight.detach(), layer.bias.detach(), None, dtype), layer.in_features) for layer in linears
     ]
     inputs = {width: torch.randn(_BATCH * tokens, width).to(dtype) for _, width in packed}
     head = torch.randn(heads, tokens, backbone.embed_dim // heads).to(dtype)

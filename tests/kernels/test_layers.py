@@ -71,8 +71,11 @@ def test_its_answer_for_a_row_does_not_depend_on_the_others():
     inputs[0] = torch.nan
     found = layer(inputs)
     assert found[0].isnan().all()
-    assert layer(inputs[:0]).shape == (0, 32)
     assert torch.equal(found[1:], torch.cat([layer(row[None]) for row in inputs[1:]]))
+
+
+def test_it_takes_a_batch_of_no_rows():
+    assert Avx2Linear(torch.ones(32, 8), torch.ones(32), "none")(torch.ones(0, 8)).shape == (0, 32)
 
 
 @pytest.mark.parametrize(
