@@ -1,7 +1,7 @@
 """Scores candidates by their out-of-fold predictions, and tells a real gain from noise."""
 
+import math
 from collections.abc import Callable
-from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -20,9 +20,10 @@ SCORES: dict[str, Score] = {
 }
 
 _RESAMPLES = 200
-# The share of the resamples that a candidate must win. Drawing both domains and subjects overstates the noise, and on
-# the suite of sites, asking for 0.9 forgoes over a point.
-_CONFIDENCE = 0.8
+_CONFIDENCE = 0.8  # the share of the resamples that a candidate must win
+# A few sources can agree by chance, so they cannot show how much a gain differs from site to site. These are its
+# deviations on the suite of sites, in radians on the scale of `range_for_new_site`: about 12 and 3 points at 50%.
+_DEVIATION_OF_TUNING, _DEVIATION_OF_PROBE = 0.12, 0.03
 
 
 def on_same_rows(*found: Predictions) -> list[Predictions]:
@@ -30,25 +31,25 @@ def on_same_rows(*found: Predictions) -> list[Predictions]:
     return [each[np.intersect1d(each.rows, common, return_indices=True)[1]] for each in found]
 
 
-def is_clearly_better(challenger: Predictions, best: Predictions, groups: Ints, score: Score) -> bool:
-    """A paired bootstrap that draws the domains, and then the subjects within each. `groups` is by the shards' rows."""
+def least_gain(score: float, sources: int, *, is_tuned: bool) -> float:
+    """The points by which a candidate must lead a default with this score: one standard error of a mean over sites."""
+    error = (_DEVIATION_OF_TUNING if is_tuned else _DEVIATION_OF_PROBE) / math.sqrt(sources)
+    return 100 * math.sin(min(math.asin(math.sqrt(score / 100)) + error, math.pi / 2)) ** 2 - score
+
+
+def is_clearly_better(challenger: Predictions, best: Predictions, groups: Ints, score: Score, margin: float) -> bool:
+    """By the `margin`, and in a paired bootstrap of each domain's subjects. `groups` is by the shards' rows."""
     challenger, best = on_same_rows(challenger, best)
-    rng, wins = np.random.default_rng(0), 0.0
+    if score(challenger) - score(best) <= margin:
+        return False
+    rng, wins = np.random.default_rng(0), 0
     domains = [np.flatnonzero(best.domains == domain) for domain in np.unique(best.domains)]
     subjects = [np.unique(groups[best.rows[members]], return_inverse=True)[1] for members in domains]
     for _ in range(_RESAMPLES):
         drawn = []
-        for domain in rng.integers(len(domains), size=len(domains)):
-            count = subjects[domain].max() + 1
-            times = np.bincount(rng.integers(count, size=count), minlength=count)
-            drawn.append(np.repeat(domains[domain], times[subjects[domain]]))
+        for members, subject_of in zip(domains, subjects, strict=True):
+            count = subject_of.max() + 1
+            drawn.append(np.repeat(members, np.bincount(rng.integers(count, size=count), minlength=count)[subject_of]))
         indices = np.concatenate(drawn)
-        wins += (1 + np.sign(score(challenger[indices]) - score(best[indices]))) / 2  # A tie is half.
-    return bool(wins >= _CONFIDENCE * _RESAMPLES)
-
-
-def with_fewer_errors(found: Predictions) -> Predictions:
-    """As a far better model would predict: every other mistake is mended."""
-    mended, log_probabilities = np.flatnonzero(~found.correct)[::2], found.log_probabilities.copy()
-    log_probabilities[mended, found.truths[mended]] = 1 + log_probabilities[mended].max(axis=1)
-    return replace(found, log_probabilities=log_probabilities)
+        wins += score(challenger[indices]) > score(best[indices])
+    return wins >= _CONFIDENCE * _RESAMPLES

@@ -11,7 +11,7 @@ from ..errors import FdgError, WeightsUnavailable, lacks_memory
 from ..models.scoring import Predictions
 from ..runtime.progress import ProgressBar
 from .budget import Budget, Dropped
-from .ranking import Score, is_clearly_better, on_same_rows, with_fewer_errors
+from .ranking import Score, is_clearly_better, least_gain, on_same_rows
 from .trial import Trial
 
 log = logging.getLogger(__name__)
@@ -45,19 +45,18 @@ class Search:
         default = first.held_out if self.has_default else None
         place = self.trials.index(first) + 1
         self.trials[place:place] = (first.resized(resizing, -number) for number, resizing in enumerate(resizings, 1))
-
-        def may_replace(found: Predictions) -> bool:
-            return not default or is_clearly_better(found, default, first.trainer.shards.groups, self.score)
-
-        passed, has_room = [first], may_replace(with_fewer_errors(first.held_out))
+        passed, groups, score = [first], first.trainer.shards.groups, self.score(first.held_out)
         for trial in (trial for trial in self.trials if not (trial.skipped or trial.held_out)):
+            margin = least_gain(score, len(first.held_out.by_domain()), is_tuned=trial.settings.tune)
             if trial.candidate.group in self._tried:
                 trial.skipped = "A fallback was not needed."
-            elif not has_room:
-                trial.skipped = "The first model makes too few mistakes for a gain to show."
             elif doubt and default and not trial.resizing:  # Any sources can tell what resizing destroys.
                 trial.skipped = "The sources cannot tell whether another model is better."
-            elif (found := self._try(trial, self.budget.left, first)) and may_replace(found):
+            elif default and math.isclose(score + margin, 100):
+                trial.skipped = "The first model makes too few mistakes for a gain to show."
+            elif (found := self._try(trial, self.budget.left, first)) and (
+                not default or is_clearly_better(found, default, groups, self.score, margin)
+            ):
                 passed.append(trial)
         alike = on_same_rows(*(trial.held_out for trial in passed if trial.held_out))
         scores = [(self.score(found), -found.losses.mean()) for found in alike]

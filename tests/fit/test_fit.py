@@ -22,6 +22,7 @@ from fdgcli.evaluate.trained import Trained
 from fdgcli.fit import api, budget, trial
 from fdgcli.fit.candidates import read_candidates
 from fdgcli.methods.registry import Registry
+from fdgcli.models.scoring import Predictions
 from fdgcli.models.terms import terms_of
 from fdgcli.spec.workspace import UserConfig
 from fdgcli.train import run as training
@@ -52,6 +53,23 @@ def pace(monkeypatch):
     def set_to(inference, trained=0.0):
         monkeypatch.setattr(budget, "seconds_per_image", lambda *_: (inference, inference))
         monkeypatch.setattr(trial, "expected_seconds", lambda *given: [trained * c.trained.total() for c in given[-1]])
+
+    return set_to
+
+
+@pytest.fixture
+def mistakes(monkeypatch):
+    """Sets each candidate's mistakes among the 30 images of each source. They are dealt to the classes in turn."""
+
+    def set_to(*by_candidate):
+        def predictions(self, _progress):
+            shards = self.trainer.shards
+            for fold, count in zip(self.folds, by_candidate[self.candidate.group - 1], strict=False):
+                rows = fold.split.target[shards.labels[fold.split.target].argsort()].reshape(3, 10).T.flatten()
+                guesses = (shards.labels[rows] + (np.arange(30) < count)) % 3
+                yield Predictions.of(shards, rows, self.sources.classes, torch.eye(3)[guesses])
+
+        monkeypatch.setattr(trial.Trial, "predictions", predictions)
 
     return set_to
 
@@ -102,6 +120,29 @@ def test_a_slightly_better_candidate_wins_among_ones_own_and_does_not_replace_th
     pairs = [tables, tables[::-1]]
     assert sorted(winners(fit(*pair)) for pair in pairs) == [[False, True], [True, False]]
     assert [winners(fit(*pair, as_default=True)) for pair in pairs] == [[True, False]] * 2
+
+
+@pytest.mark.parametrize(
+    ("table", "counts", "flags", "wins"),
+    [
+        (GOOD, (8, 8, 8), (), True),  # 3.3 points ahead at three sources
+        (TUNED % 2, (8, 8, 8), (), False),
+        (TUNED % 2, (7, 7, 7), (), True),  # 6.7 points
+        (TUNED % 2, (7, 7), ("--target", "sand"), False),
+        (TUNED % 2, (6, 6), ("--target", "sand"), True),  # 10 points
+    ],
+)
+def test_a_lead_must_be_larger_for_fine_tuning_and_for_few_sources(fit, fdg, mistakes, table, counts, flags, wins):
+    mistakes((9, 9, 9), counts)
+    assert winners(fit("{}", table, flags=flags, as_default=True)) == [not wins, wins]
+    printed = fit("{}", table, flags=flags, as_default=True, call=fdg.invoke).stdout
+    assert ("Another candidate scored higher" in printed) == (not wins)
+
+
+@pytest.mark.parametrize(("counts", "is_tried"), [((0, 0, 0), False), ((1, 1, 1), True)])
+def test_nothing_else_is_tried_where_no_score_would_be_enough(fit, mistakes, counts, is_tried):
+    mistakes(counts, (0, 0, 0))
+    assert (reasons(fit("{}", GOOD, as_default=True))[1] is None) == is_tried
 
 
 def test_with_one_source_the_default_is_kept_and_the_range_is_wide(fit, shapes):

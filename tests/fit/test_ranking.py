@@ -4,7 +4,7 @@ import torch
 from scipy import special
 
 from fdgcli.evaluate.expectation import range_for_new_site, why_sources_cannot_tell
-from fdgcli.fit.ranking import SCORES, is_clearly_better
+from fdgcli.fit.ranking import SCORES, is_clearly_better, least_gain
 from fdgcli.models.scoring import Predictions
 from fdgcli.models.terms import terms_of
 
@@ -19,7 +19,7 @@ def predictions(correct, sites):
     )
 
 
-def share_of_wins(accuracies, rival, repeats=1):
+def share_of_wins(accuracies, rival, repeats=1, is_tuned=False):
     """Over draws of 120 subjects at each site, each of which is seen so many times."""
     rng, sites = np.random.default_rng(0), len(accuracies)
     groups = np.arange(120 * sites).repeat(repeats)
@@ -30,16 +30,38 @@ def share_of_wins(accuracies, rival, repeats=1):
         ]
         for _ in range(30)
     )
-    return np.mean([is_clearly_better(*pair, groups, SCORES["balanced"]) for pair in pairs])
+    margin = least_gain(100 * np.mean(rival), sites, is_tuned=is_tuned)
+    return np.mean([is_clearly_better(*pair, groups, SCORES["balanced"], margin) for pair in pairs])
 
 
 def test_a_candidate_that_is_ten_points_better_everywhere_nearly_always_wins():
     assert share_of_wins([0.85] * 3, 0.75) > 0.8
 
 
-@pytest.mark.parametrize(("accuracies", "repeats"), [([0.75] * 3, 1), ([0.75] * 3, 9), ([1, 0.68, 0.68], 1)])
-def test_one_that_is_equal_or_is_ahead_at_one_site_alone_seldom_wins(accuracies, repeats):
-    assert share_of_wins(accuracies, 0.75, repeats) <= 1 / 3
+@pytest.mark.parametrize(("sites", "repeats"), [(2, 1), (3, 1), (3, 9)])
+def test_one_that_is_equal_seldom_wins(sites, repeats):
+    assert share_of_wins([0.75] * sites, 0.75, repeats) <= 1 / 3
+
+
+@pytest.mark.parametrize("sites", [2, 3, 12])
+@pytest.mark.parametrize("score", [50, 90])
+def test_fine_tuning_that_is_better_at_some_sites_and_as_much_worse_at_others_passes_one_time_in_six(sites, score):
+    angles = np.random.default_rng(0).normal(np.arcsin(np.sqrt(score / 100)), 0.12, (2000, sites)).mean(axis=1)
+    passes = 100 * np.sin(angles) ** 2 - score > least_gain(score, sites, is_tuned=True)
+    assert passes.mean() == pytest.approx(1 / 6, abs=0.03)
+
+
+@pytest.mark.parametrize(("default", "tuned", "sources"), [(91.7, 95.4, 2), (60.5, 65.9, 3)])
+def test_leads_that_misled_on_cracks_and_on_skin_are_too_small(default, tuned, sources):
+    assert tuned - default < least_gain(default, sources, is_tuned=True)
+
+
+@pytest.mark.parametrize(("subjects", "wins"), [(30, True), (1, False)])
+def test_a_lead_that_rests_on_one_subject_is_noise(subjects, wins):
+    mended = np.arange(300) < 30
+    groups = np.where(mended, np.arange(300) % subjects, np.arange(300))
+    pair = predictions(np.full(300, True), 1), predictions(~mended, 1)
+    assert is_clearly_better(*pair, groups, SCORES["balanced"], margin=1) == wins
 
 
 def test_one_that_mends_the_only_failing_site_wins():
