@@ -2,7 +2,7 @@
 
 from typing import ClassVar, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
 from .base import Frozen, PositiveShare, Several, Share
 
@@ -27,6 +27,17 @@ class FitHeadSettings(StageSettings):
     text_head: Literal["none", "prior", "alone"] = Field(
         "none", description="A zero-shot head from the class names: as the fitted head's prior, or alone."
     )
+    prompts: Several[str] = Field(
+        (), description="The texts that text_head averages, with {} for the class. By default, OpenCLIP's seven."
+    )
+
+    @field_validator("prompts")
+    @classmethod
+    def _name_the_class(cls, prompts: tuple[str, ...]) -> tuple[str, ...]:
+        for prompt in prompts:
+            if "{}" not in prompt:
+                raise ValueError(f"'{prompt}' has no {{}} for the class's name. In --set, a comma starts a new prompt.")
+        return prompts
 
 
 class OptimiserSettings(StageSettings):

@@ -41,10 +41,9 @@ def text_weight(network: Network, settings: Settings, features: Tensor, workspac
     """
     settings = next(iter(towers_of(settings)), settings)  # Of joined towers, the first one speaks.
     repository, width = _repository_of(settings), getattr(bodies_of(network.backbone)[0], "head_hidden_size", None)
-    file = (
-        workspace.features / "class-names" / seal_of([repository, weights_digest(settings, workspace), network.classes])
-    )
-    found = repository and (read_arrays(file) or _embed_names(repository, network.classes))
+    key = seal_of([repository, weights_digest(settings, workspace), network.classes, settings.prompts])
+    file = workspace.features / "class-names" / key
+    found = repository and (read_arrays(file) or _embed_names(repository, network.classes, settings.prompts))
     if not found or len(found["projection"]) != width:
         raise FdgError(
             f"text_head needs a CLIP or SigLIP backbone with its own weights, and {settings.backbone} with "
@@ -66,7 +65,7 @@ def _repository_of(settings: Settings) -> str | None:
     return repository if files == hub.OPEN_CLIP_FILES or "_clip_" in settings.backbone else None
 
 
-def _embed_names(repository: str, classes: tuple[str, ...]) -> dict[str, Floats] | None:
+def _embed_names(repository: str, classes: tuple[str, ...], prompts: tuple[str, ...]) -> dict[str, Floats] | None:
     """The image tower's projection (width, embedding), and the names (embedding, classes) at CLIP's logit scale."""
     import open_clip  # It takes seconds to import.
 
@@ -81,7 +80,8 @@ def _embed_names(repository: str, classes: tuple[str, ...]) -> dict[str, Floats]
     if (projection := _projection_of(clip.visual)) is None:
         return None
     words, tokenizer = [name.replace("_", " ") for name in classes], _tokenizer_of(repository, clip.context_length)
-    names = open_clip.build_zero_shot_classifier(clip, tokenizer, words, open_clip.SIMPLE_IMAGENET_TEMPLATES)
+    templates = [partial(prompt.replace, "{}") for prompt in prompts] or open_clip.SIMPLE_IMAGENET_TEMPLATES
+    names = open_clip.build_zero_shot_classifier(clip, tokenizer, words, templates)
     return {"projection": projection.numpy(), "names": (clip.logit_scale.exp() * names).numpy()}
 
 

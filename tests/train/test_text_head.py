@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from fdgcli.errors import FdgError
 from fdgcli.models.network import Network
+from fdgcli.spec.settings import parse_assignments
 from fdgcli.spec.workspace import Workspace
 from fdgcli.train import text_head
 from fdgcli.train.head import RIDGE_LOGIT, logistic_regression, ridge_classifier
@@ -19,7 +20,11 @@ CLIP = "vit_base_patch32_clip_quickgelu_224.openai"
 
 
 @torch.no_grad()
-def test_the_head_gives_open_clips_zero_shot_logits(monkeypatch):
+@pytest.mark.parametrize(
+    ("given", "templates"),
+    [((), open_clip.SIMPLE_IMAGENET_TEMPLATES), ("a {0} scan of {}", [lambda name: "a {0} scan of " + name])],
+)
+def test_the_head_gives_open_clips_zero_shot_logits(monkeypatch, given, templates):
     torch.manual_seed(0)
     towers = {"layers": 1, "width": 64, "patch_size": 32, "image_size": 64}, {"layers": 1, "width": 16, "heads": 1}
     clip, asked = open_clip.CLIP(8, *towers, quick_gelu=True).eval(), []
@@ -27,19 +32,26 @@ def test_the_head_gives_open_clips_zero_shot_logits(monkeypatch):
     monkeypatch.setattr(text_head, "_tokenizer_of", lambda *_: open_clip.tokenize)
     backbone = timm.create_model(CLIP.split(".")[0], embed_dim=64, depth=1, num_heads=1, img_size=64, num_classes=8)
     backbone.load_state_dict(checkpoint_filter_fn(clip.state_dict(), backbone))
-    settings = settings_for(backbone=CLIP, image_size=64, method="erm", normalisation="imagenet")
+    settings = settings_for(backbone=CLIP, image_size=64, method="erm", normalisation="imagenet", prompts=given)
     network, images = Network(backbone, settings, ("sea_lion", "oak"), ()).eval(), torch.randn(5, 3, 64, 64)
 
     features = network.pooled_features(images)
+    other = settings.model_copy(update={"prompts": ("another {}",)})  # What is stored for it must not be taken.
+    text_head.text_weight(network, other, features, Workspace.locate())
     logits = features @ text_head.text_weight(network, settings, features, Workspace.locate()).T
 
-    tokenizer, templates = open_clip.get_tokenizer("ViT-B-32"), open_clip.SIMPLE_IMAGENET_TEMPLATES
+    tokenizer = open_clip.get_tokenizer("ViT-B-32")
     prompts = [tokenizer([template(name) for template in templates]) for name in ("sea lion", "oak")]
     names = functional.normalize(torch.stack([clip.encode_text(each, normalize=True).mean(0) for each in prompts]))
     embedded = clip.encode_image(images)
     expected = clip.logit_scale.exp() * embedded @ names.T / embedded.norm(dim=1).mean()
     torch.testing.assert_close(logits, expected, atol=1e-3, rtol=1e-3)
-    assert asked == [("hf-hub:timm/vit_base_patch32_clip_224.openai",)]
+    assert set(asked) == {("hf-hub:timm/vit_base_patch32_clip_224.openai",)}
+
+
+def test_a_prompt_without_a_place_for_the_class_is_refused():
+    with pytest.raises(FdgError, match="'a kind of cell' has no"):
+        settings_for(**parse_assignments(["prompts=a photo of {}, a kind of cell"]))
 
 
 @pytest.mark.parametrize("weights", ["none", "tv_in1k", "sha256:0"])
