@@ -21,9 +21,9 @@ SCORES: dict[str, Score] = {
 
 _RESAMPLES = 200
 _CONFIDENCE = 0.8  # the share of the resamples that a candidate must win
-# A few sources can agree by chance, so they cannot show how much a gain differs from site to site. These are its
-# deviations on the suite of sites, in radians on the scale of `range_for_new_site`: about 12 and 3 points at 50%.
-_DEVIATION_OF_TUNING, _DEVIATION_OF_PROBE = 0.12, 0.03
+# A few sources can agree by chance, so they cannot show how much a gain differs from site to site. These are about its
+# deviations on the suite of sites, in points. They hold for easy sources too, since the new site may be a hard one.
+_DEVIATION_OF_TUNING, _DEVIATION_OF_PROBE = 12, 3
 
 
 def on_same_rows(*found: Predictions) -> list[Predictions]:
@@ -31,10 +31,9 @@ def on_same_rows(*found: Predictions) -> list[Predictions]:
     return [each[np.intersect1d(each.rows, common, return_indices=True)[1]] for each in found]
 
 
-def least_gain(score: float, sources: int, *, is_tuned: bool) -> float:
-    """The points by which a candidate must lead a default with this score: one standard error of a mean over sites."""
-    error = (_DEVIATION_OF_TUNING if is_tuned else _DEVIATION_OF_PROBE) / math.sqrt(sources)
-    return 100 * math.sin(min(math.asin(math.sqrt(score / 100)) + error, math.pi / 2)) ** 2 - score
+def least_gain(sources: int, *, is_tuned: bool) -> float:
+    """The points by which a candidate must lead the default: one standard error of a mean over so many sites."""
+    return (_DEVIATION_OF_TUNING if is_tuned else _DEVIATION_OF_PROBE) / math.sqrt(sources)
 
 
 def is_clearly_better(challenger: Predictions, best: Predictions, groups: Ints, score: Score, margin: float) -> bool:

@@ -45,14 +45,14 @@ class Search:
         default = first.held_out if self.has_default else None
         place = self.trials.index(first) + 1
         self.trials[place:place] = (first.resized(resizing, -number) for number, resizing in enumerate(resizings, 1))
-        passed, groups, score = [first], first.trainer.shards.groups, self.score(first.held_out)
+        passed, groups = [first], first.trainer.shards.groups
         for trial in (trial for trial in self.trials if not (trial.skipped or trial.held_out)):
-            margin = least_gain(score, len(first.held_out.by_domain()), is_tuned=trial.settings.tune)
+            margin = least_gain(len(first.held_out.by_domain()), is_tuned=trial.settings.tune)
             if trial.candidate.group in self._tried:
                 trial.skipped = "A fallback was not needed."
             elif doubt and default and not trial.resizing:  # Any sources can tell what resizing destroys.
                 trial.skipped = "The sources cannot tell whether another model is better."
-            elif default and math.isclose(score + margin, 100):
+            elif default and self.score(default) + margin >= 100:
                 trial.skipped = "The first model makes too few mistakes for a gain to show."
             elif (found := self._try(trial, self.budget.left, first)) and (
                 not default or is_clearly_better(found, default, groups, self.score, margin)

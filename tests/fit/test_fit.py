@@ -127,8 +127,8 @@ def test_a_slightly_better_candidate_wins_among_ones_own_and_does_not_replace_th
     [
         (GOOD, (8, 8, 8), (), True),  # 3.3 points ahead at three sources
         (TUNED % 2, (8, 8, 8), (), False),
-        (TUNED % 2, (7, 7, 7), (), True),  # 6.7 points
-        (TUNED % 2, (7, 7), ("--target", "sand"), False),
+        (TUNED % 2, (7, 6, 7), (), True),  # 7.8 points
+        (TUNED % 2, (7, 6), ("--target", "sand"), False),  # 8.3 points at two
         (TUNED % 2, (6, 6), ("--target", "sand"), True),  # 10 points
     ],
 )
@@ -139,10 +139,10 @@ def test_a_lead_must_be_larger_for_fine_tuning_and_for_few_sources(fit, fdg, mis
     assert ("Another candidate scored higher" in printed) == (not wins)
 
 
-@pytest.mark.parametrize(("counts", "is_tried"), [((0, 0, 0), False), ((1, 1, 1), True)])
-def test_nothing_else_is_tried_where_no_score_would_be_enough(fit, mistakes, counts, is_tried):
-    mistakes(counts, (0, 0, 0))
-    assert (reasons(fit("{}", GOOD, as_default=True))[1] is None) == is_tried
+@pytest.mark.parametrize(("table", "count", "is_tried"), [(GOOD, 0, False), (GOOD, 2, True), (TUNED % 2, 2, False)])
+def test_a_candidate_is_skipped_where_no_score_would_be_enough(fit, mistakes, table, count, is_tried):
+    mistakes([count] * 3, (0, 0, 0))
+    assert (reasons(fit("{}", table, as_default=True))[1] is None) == is_tried
 
 
 def test_with_one_source_the_default_is_kept_and_the_range_is_wide(fit, shapes):

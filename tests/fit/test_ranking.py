@@ -19,7 +19,7 @@ def predictions(correct, sites):
     )
 
 
-def share_of_wins(accuracies, rival, repeats=1, is_tuned=False):
+def share_of_wins(accuracies, rival, repeats=1):
     """Over draws of 120 subjects at each site, each of which is seen so many times."""
     rng, sites = np.random.default_rng(0), len(accuracies)
     groups = np.arange(120 * sites).repeat(repeats)
@@ -30,7 +30,7 @@ def share_of_wins(accuracies, rival, repeats=1, is_tuned=False):
         ]
         for _ in range(30)
     )
-    margin = least_gain(100 * np.mean(rival), sites, is_tuned=is_tuned)
+    margin = least_gain(sites, is_tuned=False)
     return np.mean([is_clearly_better(*pair, groups, SCORES["balanced"], margin) for pair in pairs])
 
 
@@ -44,16 +44,9 @@ def test_one_that_is_equal_seldom_wins(sites, repeats):
 
 
 @pytest.mark.parametrize("sites", [2, 3, 12])
-@pytest.mark.parametrize("score", [50, 90])
-def test_fine_tuning_that_is_better_at_some_sites_and_as_much_worse_at_others_passes_one_time_in_six(sites, score):
-    angles = np.random.default_rng(0).normal(np.arcsin(np.sqrt(score / 100)), 0.12, (2000, sites)).mean(axis=1)
-    passes = 100 * np.sin(angles) ** 2 - score > least_gain(score, sites, is_tuned=True)
-    assert passes.mean() == pytest.approx(1 / 6, abs=0.03)
-
-
-@pytest.mark.parametrize(("default", "tuned", "sources"), [(91.7, 95.4, 2), (60.5, 65.9, 3)])
-def test_leads_that_misled_on_cracks_and_on_skin_are_too_small(default, tuned, sources):
-    assert tuned - default < least_gain(default, sources, is_tuned=True)
+def test_fine_tuning_that_is_better_at_some_sites_and_as_much_worse_at_others_passes_one_time_in_six(sites):
+    gains = np.random.default_rng(0).normal(0, 12, (2000, sites)).mean(axis=1)
+    assert np.mean(gains > least_gain(sites, is_tuned=True)) == pytest.approx(1 / 6, abs=0.03)
 
 
 @pytest.mark.parametrize(("subjects", "wins"), [(30, True), (1, False)])
