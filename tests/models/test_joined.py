@@ -76,7 +76,7 @@ def test_the_class_names_speak_through_the_first_tower(towers, monkeypatch):
     names = np.random.default_rng(0).standard_normal((width, 3), np.float32)
     monkeypatch.setattr(text_head, "_repository_of", lambda settings: settings.backbone)
     found = {"test_vit3": {"projection": np.eye(width, dtype=np.float32), "names": names}}
-    monkeypatch.setattr(text_head, "_embed_names", lambda repository, _: found[repository])
+    monkeypatch.setattr(text_head, "_embed_names", lambda repository, _, _prompts: found[repository])
     features = network.pooled_features(torch.randn(4, 3, 64, 64)).detach()
     weight = text_head.text_weight(network, settings_for(backbone=PAIR), features, Workspace.locate())
     np.testing.assert_allclose(features @ weight.T, features[:, :width].numpy() @ names, atol=1e-4)
