@@ -19,7 +19,7 @@ def predictions(correct, sites):
     )
 
 
-def share_of_wins(accuracies, rival, repeats=1):
+def share_of_wins(accuracies, rival, repeats=1, is_tuned=False):
     """Over draws of 120 subjects at each site, each of which is seen so many times."""
     rng, sites = np.random.default_rng(0), len(accuracies)
     groups = np.arange(120 * sites).repeat(repeats)
@@ -30,7 +30,7 @@ def share_of_wins(accuracies, rival, repeats=1):
         ]
         for _ in range(30)
     )
-    margin = least_gain(sites, is_tuned=False)
+    margin = least_gain(sites, is_tuned=is_tuned)
     return np.mean([is_clearly_better(*pair, groups, SCORES["balanced"], margin) for pair in pairs])
 
 
@@ -41,6 +41,10 @@ def test_a_candidate_that_is_ten_points_better_everywhere_nearly_always_wins():
 @pytest.mark.parametrize(("sites", "repeats"), [(2, 1), (3, 1), (3, 9)])
 def test_one_that_is_equal_seldom_wins(sites, repeats):
     assert share_of_wins([0.75] * sites, 0.75, repeats) <= 1 / 3
+
+
+def test_fine_tuning_that_is_ahead_at_one_site_alone_seldom_wins():
+    assert share_of_wins([1, 0.68, 0.68], 0.75, is_tuned=True) <= 1 / 3
 
 
 @pytest.mark.parametrize("sites", [2, 3, 12])

@@ -46,7 +46,7 @@ def test_the_head_gives_open_clips_zero_shot_logits(monkeypatch, given, template
     embedded = clip.encode_image(images)
     expected = clip.logit_scale.exp() * embedded @ names.T / embedded.norm(dim=1).mean()
     torch.testing.assert_close(logits, expected, atol=1e-3, rtol=1e-3)
-    assert set(asked) == {("hf-hub:timm/vit_base_patch32_clip_224.openai",)}
+    assert asked == 2 * [("hf-hub:timm/vit_base_patch32_clip_224.openai",)]
 
 
 def test_a_prompt_without_a_place_for_the_class_is_refused():
