@@ -3,6 +3,7 @@
 import io
 import re
 import struct
+from contextlib import suppress
 from typing import IO
 
 import numpy as np
@@ -88,13 +89,11 @@ def load_cut_jpeg(content: bytes) -> Image.Image:
     return ended
 
 
-def _rows_not_reached(content: bytes, ended: Image.Image) -> int:
-    """Without the end marker, Pillow stops where the bytes do, and leaves the other rows blank."""
-    cut = open_header(io.BytesIO(content))
-    try:
-        cut.load()
-    except OSError:
-        cut.tile = []  # Nothing more is to be decoded.
+def _rows_not_reached(content: bytes, ended: ImageFile.ImageFile) -> int:
+    """Without the end marker, the decoder stops where the bytes do, and leaves the other rows blank."""
+    cut = Image.new(ended.mode, ended.size)  # An opened file would drop its pixels when it fails to load.
+    with suppress(ValueError):
+        cut.frombytes(content, "jpeg", ended.tile[0].args)
     differs = np.asarray(cut) != np.asarray(ended)
     return int(differs.reshape(cut.height, -1).any(axis=1).sum())
 
