@@ -115,7 +115,7 @@ def fit_model(
     from . import review as reviewing
     from .budget import Budget
     from .finish import finish
-    from .outcome import describe_candidate, describe_estimate, write_predictions
+    from .outcome import describe_candidates, describe_estimate, write_predictions
     from .ranking import SCORES
     from .search import Search
     from .trial import Trial
@@ -153,7 +153,7 @@ def fit_model(
         "dataset": dataset,
         "winner": winner.candidate.name,
         "rank_by": rank_by,
-        "candidates": [describe_candidate(trial, trial is winner) for trial in search.trials],
+        "candidates": describe_candidates(search.trials, winner),
         **describe_estimate(model.run, winner),
         "review": sum(bool(finding.reason) for finding in findings),
         "review_sheet": review and str(reviewing.write_review(Path(review), shards, findings)),

@@ -12,9 +12,10 @@ from ..errors import first_few
 from ..evaluate.calibration import DEFAULT_ACCURACY
 from ..evaluate.trained import Trained
 from ..files import write_text
+from ..models.scoring import Predictions
 from ..models.terms import terms_of
 from ..report.text import to_csv
-from .ranking import SCORES
+from .ranking import SCORES, on_same_rows
 from .trial import Trial
 
 log = logging.getLogger(__name__)
@@ -22,8 +23,15 @@ log = logging.getLogger(__name__)
 _WEAK_MARGIN = 5  # A weak class is this many points below the mean, or is mostly missed.
 
 
-def describe_candidate(trial: Trial, is_winner: bool) -> dict[str, Any]:
-    scores = {name: trial.held_out and score(trial.held_out) for name, score in SCORES.items()}
+def describe_candidates(trials: list[Trial], winner: Trial) -> list[dict[str, Any]]:
+    """Their scores are of the same images, although fine-tuning's larger folds can score fewer."""
+    scored = {trial: trial.held_out for trial in trials if trial.held_out}
+    alike = dict(zip(scored, on_same_rows(*scored.values()), strict=True))
+    return [_describe(trial, alike.get(trial)) | {"winner": trial is winner} for trial in trials]
+
+
+def _describe(trial: Trial, found: Predictions | None) -> dict[str, Any]:
+    scores = {name: found and score(found) for name, score in SCORES.items()}
     return {
         "name": trial.candidate.name,
         "recipe": trial.candidate.recipe,
@@ -35,7 +43,6 @@ def describe_candidate(trial: Trial, is_winner: bool) -> dict[str, Any]:
         "balanced_accuracy": scores["balanced"],
         "auc": scores["auc"],
         "skipped": trial.skipped,
-        "winner": is_winner,
     }
 
 

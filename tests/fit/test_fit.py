@@ -139,6 +139,13 @@ def test_a_lead_must_be_larger_for_fine_tuning_and_for_few_sources(fit, fdg, mis
     assert ("Another candidate scored higher" in printed) == (not wins)
 
 
+def test_the_table_scores_all_candidates_on_the_images_that_each_was_scored_on(fit, mistakes):
+    mistakes((0, 0, 15), (3, 3))  # The second has no predictions for the source that is hard for the first.
+    outcome = fit("{}", GOOD)
+    assert [entry["accuracy"] for entry in outcome["candidates"]] == pytest.approx([100, 90])
+    assert winners(outcome) == [True, False]
+
+
 @pytest.mark.parametrize(("table", "count", "is_tried"), [(GOOD, 0, False), (GOOD, 2, True), (TUNED % 2, 2, False)])
 def test_a_candidate_is_skipped_where_no_score_would_be_enough(fit, mistakes, table, count, is_tried):
     mistakes([count] * 3, (0, 0, 0))
@@ -529,3 +536,9 @@ def test_a_wrong_argument_is_named_before_any_work(options, cause):
 
 def test_a_budget_adds_up_its_parts(fit):
     assert fit(flags=("--budget", "1H 30m"))["budget"] == 5400
+
+
+def test_the_benchmarks_first_model_is_the_default():
+    files = (Path(__file__).parents[2] / "benchmarks" / "first_model.toml", None)
+    timed, default = (read_candidates(file, "", {}, UserConfig(), Registry(()))[0].settings for file in files)
+    assert timed == default
