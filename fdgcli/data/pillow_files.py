@@ -16,6 +16,7 @@ HEIC_MARKS = (b"ftypheic", b"ftypheix", b"ftypheim", b"ftypheis", b"ftyphevc", b
 
 _MOST_LOST = 0.02
 _ROWS_AT_ONCE = 18  # libjpeg gives the rows of a band of blocks together, and needs two more to smooth them.
+_READ_AHEAD = 8  # It wants so many bytes after the last block, even where that is whole.
 
 
 def open_header(file: IO[bytes]) -> ImageFile.ImageFile:
@@ -93,7 +94,7 @@ def _rows_not_reached(content: bytes, ended: ImageFile.ImageFile) -> int:
     """Without the end marker, the decoder stops where the bytes do, and leaves the other rows blank."""
     cut = Image.new(ended.mode, ended.size)  # An opened file would drop its pixels when it fails to load.
     with suppress(ValueError):
-        cut.frombytes(content, "jpeg", ended.tile[0].args)
+        cut.frombytes(content + bytes(_READ_AHEAD), "jpeg", ended.tile[0].args)
     differs = np.asarray(cut) != np.asarray(ended)
     return int(differs.reshape(cut.height, -1).any(axis=1).sum())
 

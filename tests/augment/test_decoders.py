@@ -180,6 +180,16 @@ def test_a_bad_file_is_named_and_its_batch_kept(decode, kind, capfd):
     assert error(images, [small(PHOTO), small(GREY)]).mean() < 0.5
 
 
+@pytest.mark.parametrize("side", [8, 32, 48, 64])
+def test_a_small_jpeg_may_lack_its_end_marker_but_not_half_of_its_picture(side):
+    reader = ImageReader(side)
+    for pixels in np.random.default_rng(0).integers(0, 256, (20, side, side, 3), np.uint8):
+        content = encoded(Image.fromarray(pixels), "JPEG")
+        np.testing.assert_array_equal(reader.load_bytes(content[:-2]), reader.load_bytes(content))
+        with pytest.raises(UnreadableImage, match="cut short"):
+            reader.load_bytes(content[: (content.index(b"\xff\xda") + len(content)) // 2])
+
+
 def test_a_large_photo_decoded_at_a_fraction_stays_close(decode):
     content = encoded(PHOTO.resize((2400, 1800), Image.Resampling.BICUBIC), "JPEG", **FINE)
     assert error(decode(content)[0][0], small(PHOTO.resize((2400, 1800), Image.Resampling.BICUBIC))).mean() < 0.5
