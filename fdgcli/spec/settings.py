@@ -5,6 +5,7 @@ its default must be the behaviour that they had.
 """
 
 import json
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
@@ -147,7 +148,8 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         key, equals, text = (part.strip() for part in assignment.partition("="))
         if not equals or not text:
             raise FdgError(f"--set takes KEY=VALUE, such as tail.size=32, not '{assignment}'.")
-        items = [item.strip(" '\"") for item in text.strip("[]()").split(",")]
+        bracketed = re.fullmatch(r"[(\[]([^()\[\]]*)[)\]]", text)  # Other brackets belong to the value.
+        items = [item.strip(" '\"") for item in (bracketed[1] if bracketed else text).split(",")]
         values[key] = items if len(items) > 1 else items[0]
     return values
 

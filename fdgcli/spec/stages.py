@@ -36,7 +36,10 @@ class FitHeadSettings(StageSettings):
     def _name_the_class(cls, prompts: tuple[str, ...]) -> tuple[str, ...]:
         for prompt in prompts:
             if "{}" not in prompt:
-                raise ValueError(f"'{prompt}' has no {{}} for the class's name. In --set, a comma starts a new prompt.")
+                raise ValueError(
+                    f"'{prompt}' has no {{}} for the class's name. In --set, a comma starts a new prompt; "
+                    "in a TOML file, it does not."
+                )
         return prompts
 
 

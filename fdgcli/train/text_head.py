@@ -1,6 +1,7 @@
 """A zero-shot classifier: a head from the names of the classes, through the text tower of a CLIP or SigLIP backbone."""
 
 import json
+import logging
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -20,6 +21,10 @@ from ..spec import hub
 from ..spec.settings import Settings
 from ..spec.workspace import Workspace
 from .cached_arrays import read_arrays, write_arrays
+
+log = logging.getLogger(__name__)
+
+_SAME_NAME = 1 - 1e-8  # Embeddings with a higher cosine differ by rounding alone.
 
 
 @torch.no_grad()
@@ -53,8 +58,20 @@ def text_weight(network: Network, settings: Settings, features: Tensor, workspac
         file.parent.mkdir(parents=True, exist_ok=True)
         write_arrays(file, found)
     projection, names = (torch.from_numpy(found[name]).to(features.device) for name in ("projection", "names"))
+    _check_names_differ(names, network.classes, settings)
     projection = nn.functional.pad(projection, (0, 0, 0, network.width - len(projection)))
     return torch.div(names.T @ projection.T, (features @ projection).norm(dim=1).mean())
+
+
+def _check_names_differ(names: Tensor, classes: tuple[str, ...], settings: Settings) -> None:
+    """A tokenizer drops what is past its length, and may know no letter of a script. A fitted head does without."""
+    unit = nn.functional.normalize(names.T.double())
+    if len(alike := (unit @ unit.T > _SAME_NAME).triu(1).nonzero()):
+        first, second = (classes[label] for label in alike[0])
+        problem = f"The text tower reads the classes '{first}' and '{second}' as the same words."
+        if settings.text_head == "alone":
+            raise FdgError(f"{problem} Give them English names, or put {{}} earlier in the prompts.")
+        log.warning("%s Only their images tell them apart.", problem)
 
 
 def _repository_of(settings: Settings) -> str | None:

@@ -19,12 +19,8 @@ from ..support import network_for, settings_for
 CLIP = "vit_base_patch32_clip_quickgelu_224.openai"
 
 
-@torch.no_grad()
-@pytest.mark.parametrize(
-    ("given", "templates"),
-    [((), open_clip.SIMPLE_IMAGENET_TEMPLATES), ("a {0} scan of {}", [lambda name: "a {0} scan of " + name])],
-)
-def test_the_head_gives_open_clips_zero_shot_logits(monkeypatch, given, templates):
+def small_clip(monkeypatch):
+    """Stands in for the Hub's model. Also gives its image tower in timm, and the names that were asked for."""
     torch.manual_seed(0)
     towers = {"layers": 1, "width": 64, "patch_size": 32, "image_size": 64}, {"layers": 1, "width": 16, "heads": 1}
     clip, asked = open_clip.CLIP(8, *towers, quick_gelu=True).eval(), []
@@ -32,6 +28,16 @@ def test_the_head_gives_open_clips_zero_shot_logits(monkeypatch, given, template
     monkeypatch.setattr(text_head, "_tokenizer_of", lambda *_: open_clip.tokenize)
     backbone = timm.create_model(CLIP.split(".")[0], embed_dim=64, depth=1, num_heads=1, img_size=64, num_classes=8)
     backbone.load_state_dict(checkpoint_filter_fn(clip.state_dict(), backbone))
+    return clip, backbone, asked
+
+
+@torch.no_grad()
+@pytest.mark.parametrize(
+    ("given", "templates"),
+    [((), open_clip.SIMPLE_IMAGENET_TEMPLATES), ("a {0} scan of {}", [lambda name: "a {0} scan of " + name])],
+)
+def test_the_head_gives_open_clips_zero_shot_logits(monkeypatch, given, templates):
+    clip, backbone, asked = small_clip(monkeypatch)
     settings = settings_for(backbone=CLIP, image_size=64, method="erm", normalisation="imagenet", prompts=given)
     network, images = Network(backbone, settings, ("sea_lion", "oak"), ()).eval(), torch.randn(5, 3, 64, 64)
 
@@ -47,6 +53,35 @@ def test_the_head_gives_open_clips_zero_shot_logits(monkeypatch, given, template
     expected = clip.logit_scale.exp() * embedded @ names.T / embedded.norm(dim=1).mean()
     torch.testing.assert_close(logits, expected, atol=1e-3, rtol=1e-3)
     assert asked == 2 * [("hf-hub:timm/vit_base_patch32_clip_224.openai",)]
+
+
+@pytest.mark.parametrize(
+    ("classes", "prompt"), [(("elm", "oak"), "very " * 80 + "{}"), (("elm", "Oak", "oak"), "a {}")]
+)
+def test_names_that_the_text_tower_reads_alike_stop_a_zero_shot_head_and_not_a_fitted_one(
+    monkeypatch, caplog, classes, prompt
+):
+    backbone, problem = small_clip(monkeypatch)[1], f"'{classes[-2]}' and 'oak' as the same words"
+
+    def weight(kind):
+        settings = settings_for(backbone=CLIP, image_size=64, method="erm", prompts=prompt, text_head=kind)
+        network = Network(backbone, settings, classes, ())
+        return text_head.text_weight(network, settings, torch.randn(5, 64), Workspace.locate())
+
+    with pytest.raises(FdgError, match=problem):
+        weight("alone")
+    weight("prior")
+    assert problem in caplog.text
+
+
+@pytest.mark.parametrize("prompt", ["a photo of {} (stained)", "(H&E) image of {}", "(a) {} [b]"])
+def test_a_prompt_keeps_its_brackets(prompt):
+    assert settings_for(**parse_assignments([f"prompts={prompt}"])).prompts == (prompt,)
+
+
+@pytest.mark.parametrize("text", ["[a {}, b {}]", "('a {}', 'b {}')", "a {},b {}"])
+def test_a_list_may_stand_in_brackets(text):
+    assert settings_for(**parse_assignments([f"prompts={text}"])).prompts == ("a {}", "b {}")
 
 
 def test_a_prompt_without_a_place_for_the_class_is_refused():
