@@ -67,7 +67,7 @@ def command(
         terminal.result(f"Skipped {counted(len(skipped), 'candidate')}. {' '.join(dict.fromkeys(skipped))}")
     score = "balanced_accuracy" if outcome["rank_by"] == "balanced" else outcome["rank_by"]
     if not max(scored, key=lambda entry: (entry[score], entry["winner"]))["winner"]:
-        terminal.result("Another candidate scored higher, but by too little to count on at a new site.")
+        terminal.result("Another candidate scored higher, but not clearly enough to count on at a new site.")
     for line in _verdict(outcome, options["review"]):
         terminal.result(line)
     if options["report"]:

@@ -47,13 +47,16 @@ class Search:
         self.trials[place:place] = (first.resized(resizing, -number) for number, resizing in enumerate(resizings, 1))
         passed, groups = [first], first.trainer.shards.groups
         for trial in (trial for trial in self.trials if not (trial.skipped or trial.held_out)):
-            margin = least_gain(len(first.held_out.by_domain()), is_tuned=trial.settings.tune)
+            # What resizing destroys is lost at every site alike, so any sources can tell it, and it needs no margin.
+            margin = 0 if trial.resizing else least_gain(len(first.held_out.by_domain()), is_tuned=trial.settings.tune)
             if trial.candidate.group in self._tried:
                 trial.skipped = "A fallback was not needed."
-            elif doubt and default and not trial.resizing:  # Any sources can tell what resizing destroys.
+            elif doubt and default and not trial.resizing:
                 trial.skipped = "The sources cannot tell whether another model is better."
             elif default and self.score(default) + margin >= 100:
-                trial.skipped = "The first model makes too few mistakes for a gain to show."
+                trial.skipped = (
+                    f"To count at a new site, a score would have to pass {self.score(default) + margin:.0f}%."
+                )
             elif (found := self._try(trial, self.budget.left, first)) and (
                 not default or is_clearly_better(found, default, groups, self.score, margin)
             ):

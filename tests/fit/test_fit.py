@@ -426,6 +426,20 @@ def test_classes_that_differ_in_their_proportions_alone_get_padding_which_predic
     assert {answer["classes"][0] for answer in fdg("predict", "last", "parts/a/tall")["predictions"]} == {"tall"}
 
 
+def test_padding_wins_where_it_mends_two_classes_of_so_many_that_the_score_was_high_already(fit, fdg, tmp_path):
+    rng = np.random.default_rng(0)
+    patterns = rng.integers(0, 240, (40, 4, 4, 3), np.uint8)
+    for label, number in itertools.product(range(40), range(10)):
+        pixels = patterns[max(label, 1)] + rng.integers(0, 16, (4, 4, 3), np.uint8)
+        size = {0: (24, 48), 1: (48, 24)}.get(label, (32, 32))
+        (folder := tmp_path / "parts" / "site" / f"c{label}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR).save(folder / f"{number}.png")
+    fdg("augment", "parts", "--size", 32, "--levels", 0)
+    outcome = fit(data=["parts"], as_default=True)
+    assert 97 <= outcome["candidates"][0]["balanced_accuracy"] < 99
+    assert "padded" in outcome["winner"]
+
+
 def test_a_defect_that_shrinking_wipes_out_gets_more_pixels_which_predict_follows(fit, fdg, tmp_path):
     """The defect is a patch of stripes, which are even grey at the stored size."""
     rng = np.random.default_rng(0)
