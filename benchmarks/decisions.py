@@ -1,6 +1,6 @@
 """Measures the label review, the bounds from a site's labels, and the rejection of unknown classes.
 
-python -m benchmarks.decisions skin.zip cracks.zip PACS/ --candidates benchmarks/first_model.toml
+python -m benchmarks.decisions skin.zip cracks.zip PACS/ --candidates benchmarks/default_model.toml
 
 It needs the extra `bench`, for cleanlab. After `benchmarks.sites`, it finds its runs and features in the workspace.
 """
@@ -111,7 +111,7 @@ def main(sources: tuple[Path, ...], draws: int, output: Path | None, **options: 
 
     def measure(data: DataSet) -> Figures:
         rng, classes = np.random.default_rng(0), len(data.shards.class_names)
-        features = data.frozen("siglip-dinov2")
+        features = data.frozen("siglip-pair")
         for _ in range(5):
             yield from review(data, features, rng)
         for site in (HiddenSite(data, name, **options) for name in data.shards.domain_names):

@@ -12,7 +12,7 @@ from .harness import Options, Outcome, has_bfloat16, job_speedup
 
 _SOURCES, _SITE = ["cartoon", "photo", "sketch"], "art_painting"
 _IMAGES_OF_A_CLASS = (20, 60)  # in each domain
-_FIRST_MODEL = Path(__file__).with_name("first_model.toml")
+_FIRST_MODEL, _DEFAULT = (Path(__file__).with_name(f"{name}_model.toml") for name in ("first", "default"))
 _REPOSITORY = "timm/ViT-B-16-SigLIP"
 _SCRIPT = """
 import sys, timm, torch
@@ -29,7 +29,7 @@ RidgeClassifier(0.1).fit(torch.nn.functional.normalize(features), [path.split("/
 
 
 def fit_sample(options: Options) -> list[Outcome]:
-    """Three domains of PACS are the sources. `fit` is given its first model alone, so it ends with that."""
+    """Three domains of PACS are the sources. `fit` is given its first model or its default alone, so it ends there."""
     _first_and_again(options, 2)  # It compiles the kernels.
     outcomes = []
     for count in (2,) if options.rehearses else _IMAGES_OF_A_CLASS:
@@ -39,8 +39,8 @@ def fit_sample(options: Options) -> list[Outcome]:
             shutil.rmtree(sources := options.scratch / "fit-sources")
             _copy(options.pacs, sources, _SOURCES, count)
             script = _seconds("-c", _SCRIPT, sources, hub_file(_REPOSITORY, "open_clip_model.safetensors"))
-            goal, reached = (2, None) if has_bfloat16() else (1, 0.9)
-            outcomes.append(job_speedup(f"From {files} to a model", first, "A timm script", script, goal, reached))
+            early, goal = _fit(sources, _FIRST_MODEL, options.scratch / "fit-first"), 2 if has_bfloat16() else 1
+            outcomes.append(job_speedup(f"From {files} to a first model", early, "A timm script", script, goal))
         outcomes += [
             job_speedup(f"fit again, with a tenth more than {files}", again, "The first call", first, 5, held),
             job_speedup(f"adapt --labels again, on {files}", adapted_again, "The first call", adapted, 5, held),
@@ -54,19 +54,24 @@ def _first_and_again(options: Options, count: int) -> list[float]:
     for folder in folders:
         shutil.rmtree(folder, ignore_errors=True)
 
-    def fdg(*words: object) -> float:
-        return _seconds("-m", "fdgcli", *words, "--device", "cpu", "--workspace", workspace)
-
     times = []
     for images in (count, count + count // 10):
         _copy(options.pacs, sources, _SOURCES, images)
-        # With the default budget, a slow processor would take a sample the first time, and the rest the second.
-        times.append(fdg("fit", sources, "--budget", "1d", "--candidates", _FIRST_MODEL))
+        times.append(_fit(sources, _DEFAULT, workspace))
     files, table = _copy(options.pacs, site, [_SITE], 3 * count), options.scratch / "labels.csv"
     for labelled in (files[:: len(files) // 21], files[:: len(files) // 42]):
         table.write_text("path,label\n" + "".join(f"{file},{file.parent.name}\n" for file in labelled))
-        times.append(fdg("adapt", "last", site, "--labels", table))
+        times.append(_fdg(workspace, "adapt", "last", site, "--labels", table))
     return times
+
+
+def _fit(sources: Path, candidates: Path, workspace: Path) -> float:
+    # With the default budget, a slow processor would take a sample the first time, and the rest the second.
+    return _fdg(workspace, "fit", sources, "--budget", "1d", "--candidates", candidates)
+
+
+def _fdg(workspace: Path, *words: object) -> float:
+    return _seconds("-m", "fdgcli", *words, "--device", "cpu", "--workspace", workspace)
 
 
 def _seconds(*arguments: object) -> float:

@@ -77,11 +77,13 @@ def measure(site: HiddenSite, draws: int) -> Figures:
                 ("script", script(site, given)),
             ):
                 yield f"Change of accuracy at {kind}: {name}", 100 * (np.mean(guesses == truths[given]) - before)
-        for count in (10, 40):
+        for count in (count for count in (10, 40) if count < len(truths)):
             asked, others = np.split(rng.permutation(everything), [count])
             guesses = adapted(site, everything, even, asked)[others]
             yield f"adapt, {count} labels", balanced(truths[others], guesses)
             yield f"The script, {count} labels", balanced(truths[others], script(site, everything, asked)[others])
+        if len(truths) <= 40:
+            continue
         found = cross_validate(site.training, even, site.labels_of(asked), everything, asked)
         expected = from_labels(found, site.run.result.classes, [""] * len(asked))[0].expectation
         yield (

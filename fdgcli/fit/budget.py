@@ -21,8 +21,9 @@ from .trial import Trial
 Value = TypeVar("Value")
 
 _MARGIN = 1.25  # on each forecast of time
-# The first model's features may take this share of the budget. A larger dataset is sampled, but not below the least.
-_SHARE_OF_FIRST, _LEAST_IMAGES, _LEAST_FOR_CLASS = 0.6, 500, 20
+# The first model's features may take this share of the budget, which leaves time for the default's second tower.
+# A larger dataset is sampled, but not below the least.
+_SHARE_OF_FIRST, _LEAST_IMAGES, _LEAST_FOR_CLASS = 1 / 3, 500, 20
 
 
 class Dropped(FdgError):

@@ -30,6 +30,7 @@ class Candidate:
     recipe: str
     settings: Settings
     group: int  # It is shared with its fallbacks. Of a group, only the first that can run is tried.
+    is_default: bool  # It replaces the first model without having to beat it.
 
     def changed(self, **settings: Any) -> Self:
         return replace(self, settings=self.settings.model_copy(update=settings))
@@ -43,7 +44,7 @@ def read_candidates(
     listed = CandidateFile.parse(read_toml(path), path)
     candidates, group = dict[str, Candidate](), 0
     for number, table in enumerate(listed.candidates, 1):
-        label = table.pop("label", None)
+        label, is_default = table.pop("label", None), table.pop("default", False)
         group = group if table.pop("fallback", False) else number
         named = [key for key in flatten(table) if key not in _NAMED_IN_ANY_CASE]
         for chosen in _each_length({"recipe": "probe", "method": "erm"} | flatten(listed.set) | flatten(table)):
@@ -58,7 +59,7 @@ def read_candidates(
             more = describe({key: chosen[key] for key in named if not label or key == "steps"})
             size = f"{chosen.get('backbone', settings.backbone)} at {settings.image_size}"
             parts = (size, label, more) if label and not file else (size, recipe, settings.method, label, more)
-            candidate = Candidate(", ".join(map(str, filter(None, parts))), recipe, settings, group)
+            candidate = Candidate(", ".join(map(str, filter(None, parts))), recipe, settings, group, is_default)
             candidates.setdefault(seal_of(settings.content()), candidate)
     return list(candidates.values())
 

@@ -1,4 +1,4 @@
-"""Begins with the default, and leaves it only for a candidate that the left-out sources show to be better."""
+"""Gets a model early, then the default, and leaves that only for one that the left-out sources show to be better."""
 
 import logging
 import math
@@ -40,27 +40,31 @@ class Search:
         raise FdgError(f"No candidate could be tried.{reasons}")
 
     def best(self, first: Trial, resizings: Sequence[Resizing], doubt: str | None) -> Trial:
-        """The one with the best score, of the first and those that may replace it."""
-        assert first.held_out
-        default = first.held_out if self.has_default else None
-        place = self.trials.index(first) + 1
-        self.trials[place:place] = (first.resized(resizing, -number) for number, resizing in enumerate(resizings, 1))
-        passed, groups = [first], first.trainer.shards.groups
-        for trial in (trial for trial in self.trials if not (trial.skipped or trial.held_out)):
+        """The one with the best score, of the default and those that may replace it."""
+        waiting = (
+            trial for trial in self.trials if trial.candidate.is_default and not (trial.skipped or trial.held_out)
+        )
+        default = next((trial for trial in waiting if self._try(trial, self.budget.left, first)), first)
+        assert default.held_out
+        rival = default.held_out if self.has_default else None
+        place = self.trials.index(default) + 1
+        self.trials[place:place] = (default.resized(resizing, -number) for number, resizing in enumerate(resizings, 1))
+        passed, groups, sources = [default], first.trainer.shards.groups, len(default.held_out.by_domain())
+        for trial in (trial for trial in self.trials if not trial.skipped and trial is not default):
             # What resizing destroys is lost at every site alike, so any sources can tell it, and it needs no margin.
-            margin = 0 if trial.resizing else least_gain(len(first.held_out.by_domain()), is_tuned=trial.settings.tune)
-            if trial.candidate.group in self._tried:
-                trial.skipped = "A fallback was not needed."
-            elif doubt and default and not trial.resizing:
-                trial.skipped = "The sources cannot tell whether another model is better."
-            elif default and self.score(default) + margin >= 100:
-                trial.skipped = (
-                    f"To count at a new site, a score would have to pass {self.score(default) + margin:.0f}%."
-                )
-            elif (found := self._try(trial, self.budget.left, first)) and (
-                not default or is_clearly_better(found, default, groups, self.score, margin)
-            ):
-                passed.append(trial)
+            margin = 0 if trial.resizing else least_gain(sources, is_tuned=trial.settings.tune)
+            if trial.candidate.group in self._tried and trial is not first:
+                reason = "A fallback was not needed."
+            elif doubt and rival and not trial.resizing:
+                reason = "The sources cannot tell whether another model is better."
+            elif rival and self.score(rival) + margin >= 100:
+                reason = f"To count at a new site, a score would have to pass {self.score(rival) + margin:.0f}%."
+            else:
+                found = trial.held_out or self._try(trial, self.budget.left, default)
+                if found and (not rival or is_clearly_better(found, rival, groups, self.score, margin)):
+                    passed.append(trial)
+                continue
+            trial.skipped = None if trial is first else reason
         alike = on_same_rows(*(trial.held_out for trial in passed if trial.held_out))
         scores = [(self.score(found), -found.losses.mean()) for found in alike]
         return passed[scores.index(max(scores))]

@@ -66,7 +66,7 @@ def architecture_of(settings: Settings) -> str:
 
 def blank_backbone(settings: Settings, class_count: int) -> Any:
     if towers := towers_of(settings):
-        return Joined([blank_backbone(tower, 0) for tower in towers], settings, class_count)
+        return Joined([blank_backbone(tower, 0) for tower in towers], class_count)
     model, options = architecture_of(settings), _options(settings, class_count)
     if hosted := settings.hub:
         # These come last, so that no repository can have timm read a file of its choice.
@@ -95,7 +95,7 @@ def initial_backbone(settings: Settings, class_count: int, file: Path | None, wo
 
     if towers := towers_of(settings):
         backbones, repositories = zip(*(_from_hub(tower, 0) for tower in towers), strict=True)
-        return Joined(backbones, settings, class_count), " and ".join(repositories)
+        return Joined(backbones, class_count), " and ".join(repositories)
     name, repository, files = hosted_weights(settings)
     if settings.hub or files == hub.OPEN_CLIP_FILES:
         return _from_hub(settings, class_count)

@@ -83,12 +83,12 @@ def with_fused_blocks(network: Network, make_linear: MakeLinear, in_first_block:
             for block, maker in zip(body.blocks, makers, strict=True)
         ]
         pool = {"attn_pool": FoldedPool(body.attn_pool)} if FoldedPool.takes(body.attn_pool) else {}
-        return _with_children(body, blocks=nn.Sequential(*blocks), **pool)
+        return with_children(body, blocks=nn.Sequential(*blocks), **pool)
 
     if not isinstance(backbone := network.backbone, Joined):
-        return _with_children(network, backbone=fused(backbone))
-    towers = nn.ModuleList(_with_children(tower, backbone=fused(tower.backbone)) for tower in backbone.towers)
-    return _with_children(network, backbone=_with_children(backbone, towers=towers))
+        return with_children(network, backbone=fused(backbone))
+    towers = nn.ModuleList(with_children(tower, backbone=fused(tower.backbone)) for tower in backbone.towers)
+    return with_children(network, backbone=with_children(backbone, towers=towers))
 
 
 class FusedBlock(nn.Module):
@@ -167,7 +167,7 @@ def _gelu_form(activation: nn.Module) -> str | None:
     return {"GELU": "none", "GELUTanh": "tanh"}.get(type(activation).__name__)  # timm's own
 
 
-def _with_children(module: Module, **children: nn.Module) -> Module:
+def with_children(module: Module, **children: nn.Module) -> Module:
     """A copy that shares all else with the module."""
     other = copy.copy(module)
     other._modules = {**module._modules, **children}

@@ -1,13 +1,11 @@
 """A backbone that concatenates the features of several others, its towers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-
-from fdg_kernels.torch_ops import resizing
 
 from ..spec import catalog
 from ..spec.settings import Settings
@@ -16,42 +14,37 @@ from .renormalise import Renormalise
 
 def towers_of(settings: Settings) -> list[Settings]:
     """The settings of a run of each tower alone. Any other backbone has none."""
+    towers = catalog.backbone(settings.backbone).towers
+    weights = [catalog.backbone(name).weights if settings.weights == "default" else settings.weights for name in towers]
     return [
-        settings.model_copy(
-            update={
-                "backbone": tower.backbone,
-                "image_size": settings.image_size // tower.shrink,
-                "weights": tower.weights if settings.weights == "default" else settings.weights,
-            }
-        )
-        for tower in catalog.backbone(settings.backbone).towers
+        settings.model_copy(update={"backbone": name, "weights": tag})
+        for name, tag in zip(towers, weights, strict=True)
     ]
 
 
+def join(features: Iterable[Tensor]) -> Tensor:
+    """Each tower's have unit length, so that all count alike."""
+    return torch.cat([functional.normalize(part.float(), dim=1) for part in features], dim=1)
+
+
 class Tower(nn.Module):
-    """Reads the images at its own size and in its own normalisation, and gives features of a fixed length."""
+    """Reads the images in its own normalisation."""
 
-    shrinking: Tensor | None
-
-    def __init__(self, backbone: Any, size: int, entry: catalog.Tower) -> None:
+    def __init__(self, backbone: Any) -> None:
         super().__init__()
-        self.backbone, self.renormalise, self.length = backbone, Renormalise(backbone), entry.length
-        whole = resizing(torch.tensor(0.0), torch.tensor(float(size)), size, size // entry.shrink)
-        self.register_buffer("shrinking", whole if entry.shrink > 1 else None, persistent=False)
+        self.backbone, self.renormalise = backbone, Renormalise(backbone)
 
     def forward(self, images: Tensor) -> Tensor:
-        if self.shrinking is not None:
-            images = self.shrinking @ images @ self.shrinking.T
-        return self.length * functional.normalize(self.backbone(self.renormalise(images)).float(), dim=1)
+        features: Tensor = self.backbone(self.renormalise(images))
+        return features
 
 
 class Joined(nn.Module):
     """It has timm's interface. Its last map is a single cell, since each tower pools in its own way."""
 
-    def __init__(self, backbones: Sequence[Any], settings: Settings, class_count: int) -> None:
+    def __init__(self, backbones: Sequence[Any], class_count: int) -> None:
         super().__init__()
-        entries = zip(backbones, catalog.backbone(settings.backbone).towers, strict=True)
-        self.towers = nn.ModuleList(Tower(backbone, settings.image_size, entry) for backbone, entry in entries)
+        self.towers = nn.ModuleList(map(Tower, backbones))
         self.head = nn.Linear(sum(backbone.head_hidden_size for backbone in backbones), class_count)
         self.pretrained_cfg = {"classifier": "head"}
         # Methods and analyses that look inside a network see the first tower.
@@ -67,7 +60,7 @@ class Joined(nn.Module):
         return {f"towers.{place}.backbone.{name}" for place, body in bodies for name in body.no_weight_decay()}
 
     def forward_features(self, images: Tensor) -> Tensor:
-        return torch.cat([tower(images) for tower in self.towers], dim=1)[..., None, None]
+        return join(tower(images) for tower in self.towers)[..., None, None]
 
     def forward_head(self, last_map: Tensor, pre_logits: bool = False) -> Tensor:
         return last_map.flatten(1) if pre_logits else self.head(last_map.flatten(1))

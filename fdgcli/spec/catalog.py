@@ -30,18 +30,9 @@ class Dataset(Frozen):
     terms: str = ""
 
 
-class Tower(Frozen):
-    """One of the backbones whose features another joins."""
-
-    backbone: str
-    weights: str = "default"
-    shrink: int = 1  # It reads the images at a side so many times shorter.
-    length: float = 1  # of its features
-
-
 class Backbone(Frozen):
     model: str  # its name in timm's registry, unless it has towers
-    towers: tuple[Tower, ...] = ()
+    towers: tuple[str, ...] = ()  # the backbones whose features it concatenates
     family: Literal["cnn", "mlp"]
     download: str | None = None  # for weights that timm does not host
     weights: str = "default"

@@ -9,10 +9,10 @@ import json
 import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 import torch
@@ -25,6 +25,8 @@ from fdg_kernels.torch_ops import upload
 from ..data.readers import Hold
 from ..methods.view import ORIGINAL, View
 from ..models.embed import BATCH_SIZE, Embedder, precision_on, row_batches, to_inputs
+from ..models.fused_blocks import with_children
+from ..models.joined import join, towers_of
 from ..models.network import Network
 from ..runtime.overlap import map_ahead
 from ..runtime.progress import ProgressBar, no_progress
@@ -60,6 +62,9 @@ class Features:
 
         Maps are large, so they stay on the disk until they are used.
         """
+        if self._towers:
+            parts = (torch.from_numpy(np.stack(tower.of(images, rows, view, draw))) for tower in self._towers)
+            return list(join(parts).numpy()) if len(rows) else []
         _ = self._hold
         files, keys = FeatureFiles(self._folder(view, draw)), images.checksums[rows].tolist()
         has_maps = self.network.tail is not None
@@ -94,6 +99,15 @@ class Features:
             batch = torch.from_numpy(np.stack(features[start : start + BATCH_SIZE])).to(self.device)
             parts.append(batch if network.tail is None else network.pool(network.with_tail(batch)))
         return torch.cat(parts)
+
+    @cached_property
+    def _towers(self) -> list[Self]:
+        """A joined backbone's features are stored by tower, so it shares them with a run of a tower alone."""
+        towers = zip(getattr(self.network.backbone, "towers", ()), towers_of(self.settings), strict=False)
+        return [
+            replace(self, network=with_children(self.network, **dict(tower.named_children())), settings=settings)
+            for tower, settings in towers
+        ]
 
     @cached_property
     def _hold(self) -> Hold:
@@ -151,6 +165,9 @@ def count_missing(
 
     It is for planning. It goes by names and loads no weights, so features of other weights can pass for these.
     """
+    if towers := towers_of(settings):  # An image that one of two towers has seen counts as half.
+        by_tower = [count_missing(workspace, images, tower, precision, device) for tower in towers]
+        return [math.ceil(count) for count in np.mean(by_tower, axis=0)]
     counts, kind = [], _kind(not settings.has_only_views, precision, device)
     for view, draw in ((ORIGINAL, 0), *itertools.product(settings.view_names, range(settings.view_draws))):
         is_stored = np.zeros(len(images), bool)

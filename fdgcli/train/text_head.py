@@ -44,12 +44,18 @@ def text_weight(network: Network, settings: Settings, features: Tensor, workspac
     Example:
         logits = features @ text_weight(network, settings, features, workspace).T
     """
-    settings = next(iter(towers_of(settings)), settings)  # Of joined towers, the first one speaks.
-    repository, width = _repository_of(settings), getattr(bodies_of(network.backbone)[0], "head_hidden_size", None)
-    key = seal_of([repository, weights_digest(settings, workspace), network.classes, settings.prompts])
+    towers = towers_of(settings) or [settings]  # Joined towers give the mean of their logits.
+    widths = [body.head_hidden_size for body in bodies_of(network.backbone)] if towers[1:] else [network.width]
+    parts = zip(towers, features.split(widths, dim=1), strict=True)
+    return torch.cat([_tower_weight(network.classes, *part, workspace) for part in parts], dim=1) / len(towers)
+
+
+def _tower_weight(classes: tuple[str, ...], settings: Settings, features: Tensor, workspace: Workspace) -> Tensor:
+    repository = _repository_of(settings)
+    key = seal_of([repository, weights_digest(settings, workspace), classes, settings.prompts])
     file = workspace.features / "class-names" / key
-    found = repository and (read_arrays(file) or _embed_names(repository, network.classes, settings.prompts))
-    if not found or len(found["projection"]) != width:
+    found = repository and (read_arrays(file) or _embed_names(repository, classes, settings.prompts))
+    if not found or len(found["projection"]) != features.shape[1]:
         raise FdgError(
             f"text_head needs a CLIP or SigLIP backbone with its own weights, and {settings.backbone} with "
             f"'{settings.weights}' has no text tower. Try --backbone vit_base_patch16_siglip_224."
@@ -58,8 +64,7 @@ def text_weight(network: Network, settings: Settings, features: Tensor, workspac
         file.parent.mkdir(parents=True, exist_ok=True)
         write_arrays(file, found)
     projection, names = (torch.from_numpy(found[name]).to(features.device) for name in ("projection", "names"))
-    _check_names_differ(names, network.classes, settings)
-    projection = nn.functional.pad(projection, (0, 0, 0, network.width - len(projection)))
+    _check_names_differ(names, classes, settings)
     return torch.div(names.T @ projection.T, (features @ projection).norm(dim=1).mean())
 
 

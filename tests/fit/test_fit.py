@@ -31,6 +31,7 @@ from fdgcli.train.learner import Learner
 from ..support import make_dataset, same_weights
 
 BLIND, GOOD = '{ recipe = "demo", steps = 1, lr = 1e-9 }', '{ method = "gaussian" }'
+DEFAULT = "{ head_penalty = 2, default = true }"
 TUNED = '{ recipe = "quick", steps = %s, batch_size = 8 }'
 
 
@@ -137,6 +138,30 @@ def test_a_lead_must_be_larger_for_fine_tuning_and_for_few_sources(fit, fdg, mis
     assert winners(fit("{}", table, flags=flags, as_default=True)) == [not wins, wins]
     printed = fit("{}", table, flags=flags, as_default=True, call=fdg.invoke).stdout
     assert ("Another candidate scored higher" in printed) == (not wins)
+
+
+@pytest.mark.parametrize(
+    ("first", "default", "rival", "winner"), [(0, 0, 0, 1), (9, 9, 9, 1), (3, 9, 9, 0), (9, 3, 6, 1), (9, 9, 3, 2)]
+)
+def test_the_default_needs_no_lead_over_the_first_model_and_all_need_one_over_it(
+    fit, mistakes, first, default, rival, winner
+):
+    mistakes(*([count] * 3 for count in (first, default, rival)))
+    outcome = fit("{}", DEFAULT, GOOD, as_default=True)
+    assert winners(outcome).index(True) == winner
+    assert reasons(outcome)[:2] == [None, None]
+
+
+def test_one_source_gets_the_default_and_keeps_the_first_models_run(fit, fdg, shapes):
+    outcome = fit("{}", DEFAULT, data=[shapes / "ink"], as_default=True)
+    assert winners(outcome) == [False, True]
+    assert len(fdg("runs")["runs"]) == 2
+
+
+def test_the_first_model_stays_where_the_default_is_past_a_limit(fit):
+    outcome = fit("{}", '{ backbone = "resnet18", default = true }', flags=("--max-parameters", "1M"), as_default=True)
+    assert winners(outcome) == [True, False]
+    assert "million parameters" in reasons(outcome)[1]
 
 
 def test_the_table_scores_all_candidates_on_the_images_that_each_was_scored_on(fit, mistakes):
@@ -246,7 +271,7 @@ def test_a_tiny_budget_gives_the_quickest_model_and_says_that_it_was_passed(fit,
 def test_a_dataset_that_is_too_large_for_the_budget_is_sampled(fit, fdg, pace, tmp_path):
     fdg("augment", make_dataset(tmp_path / "large", count=70), "--size", 32, "--levels", 0)
     pace(1)
-    outcome = fit(data=["large"], flags=("--budget", "900s"))
+    outcome = fit(data=["large"], flags=("--budget", "27m"))
     assert "allows 540 of the images" in fdg.stderr
     assert sum(result_of(outcome)["counts"]["train"].values()) == 540
     assert sum(result_of(fit(data=["large"], flags=("--budget", "901s")))["counts"]["train"].values()) == 630
@@ -257,7 +282,7 @@ def test_a_sample_does_not_change_the_mix_that_the_estimate_is_for(fit, fdg, pac
     make_dataset(tmp_path / "large", classes=["ring"], count=30, seed=1)  # It is drawn as a bar too.
     fdg("augment", "large", "--size", 32, "--levels", 0)
     pace(1)
-    outcome = fit('{ balance = "none", head_penalty = 1e6 }', data=["large"], flags=("--budget", "900s"))
+    outcome = fit('{ balance = "none", head_penalty = 1e6 }', data=["large"], flags=("--budget", "27m"))
     assert "allows 540" in fdg.stderr
     assert [outcome["commonest_class_accuracy"], outcome["expected_accuracy"]] == pytest.approx([90, 90], abs=0.5)
 
@@ -526,7 +551,7 @@ def test_the_report_is_written(fit):
 
 def test_the_default_and_all_that_may_replace_it_allow_commercial_use():
     own = read_candidates(None, "", {}, UserConfig(), Registry())
-    assert own[0].settings.backbone == "siglip-dinov2"
+    assert [each.settings.backbone for each in own if each.is_default] == ["siglip-pair"]
     assert len({candidate.name for candidate in own}) == len(own)
     assert all(terms_of(each.settings).endswith("apache-2.0.") for each in own if "resnet" not in each.name)
 
@@ -552,7 +577,10 @@ def test_a_budget_adds_up_its_parts(fit):
     assert fit(flags=("--budget", "1H 30m"))["budget"] == 5400
 
 
-def test_the_benchmarks_first_model_is_the_default():
-    files = (Path(__file__).parents[2] / "benchmarks" / "first_model.toml", None)
-    timed, default = (read_candidates(file, "", {}, UserConfig(), Registry(()))[0].settings for file in files)
-    assert timed == default
+def test_the_benchmarks_time_the_first_model_and_the_default():
+    def read(file):
+        return read_candidates(file, "", {}, UserConfig(), Registry())
+
+    own, folder = read(None), Path(__file__).parents[2] / "benchmarks"
+    timed = [read(folder / f"{name}_model.toml")[0].settings for name in ("first", "default")]
+    assert timed == [own[0].settings, *(each.settings for each in own if each.is_default)]

@@ -1,4 +1,4 @@
-"""A backbone of two towers, with small ones in the place of SigLIP and DINOv2."""
+"""A backbone of two towers, with small ones in the place of the two SigLIPs."""
 
 import numpy as np
 import onnxruntime
@@ -10,6 +10,7 @@ from PIL import Image
 from torch.nn import functional
 
 import fdgcli
+from fdgcli.data.shards import Shards
 from fdgcli.errors import WeightsUnavailable
 from fdgcli.evaluate.analyses import grad_cam
 from fdgcli.models.backbones import initial_backbone
@@ -19,10 +20,11 @@ from fdgcli.models.terms import terms_of
 from fdgcli.spec import catalog, hub
 from fdgcli.spec.workspace import Workspace
 from fdgcli.train import text_head
+from fdgcli.train.features import Features, count_missing
 
 from ..support import network_for, same_weights, settings_for
 
-PAIR = "siglip-dinov2"
+PAIR, TOWERS = "siglip-pair", ("test_vit3", "test_vit")
 PROBE = ("--backbone", PAIR, "--recipe", "ridge", "--method", "erm", "--set", "image_size=64")
 
 
@@ -30,19 +32,19 @@ PROBE = ("--backbone", PAIR, "--recipe", "ridge", "--method", "erm", "--set", "i
 def towers(monkeypatch, tmp_path):
     """The models, whose weights are where the Hub's would be."""
     torch.manual_seed(0)
-    models = [timm.create_model(name, img_size=size).eval() for name, size in (("test_vit3", 64), ("test_vit", 32))]
-    entries = catalog.Tower(backbone="test_vit3"), catalog.Tower(backbone="test_vit", shrink=2, length=0.5)
-    monkeypatch.setitem(catalog.backbones(), PAIR, catalog.backbones()[PAIR].model_copy(update={"towers": entries}))
+    models = [timm.create_model(name, img_size=64).eval() for name in TOWERS]
+    monkeypatch.setitem(catalog.backbones(), PAIR, catalog.backbones()[PAIR].model_copy(update={"towers": TOWERS}))
     files = {}
     for model in models:
         file = files[f"timm/{model.pretrained_cfg['architecture']}.r160_in1k"] = tmp_path / f"{len(files)}.safetensors"
         safetensors.torch.save_file(model.state_dict(), file)
+    monkeypatch.setattr(catalog, "open_clip_repository", lambda name: f"timm/{name}")
     monkeypatch.setattr(hub, "cached_hub_file", lambda repository, *_: files[repository])
     return models
 
 
 @torch.no_grad()
-def test_its_features_are_each_towers_at_its_own_size_normalisation_and_length(fdg, prepared, towers):
+def test_its_features_are_each_towers_in_its_own_normalisation_at_unit_length(fdg, prepared, towers):
     network, pixels = (
         fdgcli.load_model(fdg("train", *PROBE, "--target", "sand")["runs"][0]["run"]),
         torch.rand(3, 3, 64, 64),
@@ -52,10 +54,9 @@ def test_its_features_are_each_towers_at_its_own_size_normalisation_and_length(f
         return (images - torch.tensor(mean)[:, None, None]) / torch.tensor(std)[:, None, None]
 
     expected = []
-    for model, size, length in zip(towers, (64, 32), (1, 0.5), strict=True):
-        resized = functional.interpolate(pixels, size, mode="bilinear", antialias=True)
-        maps = model.forward_features(normalised(resized, model.pretrained_cfg["mean"], model.pretrained_cfg["std"]))
-        expected.append(length * functional.normalize(model.forward_head(maps, pre_logits=True)))
+    for model in towers:
+        maps = model.forward_features(normalised(pixels, model.pretrained_cfg["mean"], model.pretrained_cfg["std"]))
+        expected.append(functional.normalize(model.forward_head(maps, pre_logits=True)))
     inputs = normalised(pixels, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
     assert is_plain_transformer(network)
     for found in (network.pooled_features(inputs), Embedder(network).of_inputs(inputs).features):
@@ -71,15 +72,38 @@ def test_its_exported_file_answers_as_predict_does(fdg, prepared, shapes, towers
     np.testing.assert_allclose(np.sort(found[0])[::-1], answer["probabilities"], atol=0.02)
 
 
-def test_the_class_names_speak_through_the_first_tower(towers, monkeypatch):
-    network, width = network_for(PAIR, "erm", 64), towers[0].head_hidden_size
-    names = np.random.default_rng(0).standard_normal((width, 3), np.float32)
+def test_the_zero_shot_logits_are_the_mean_of_the_towers(towers, monkeypatch):
+    rng, widths = np.random.default_rng(0), [tower.head_hidden_size for tower in towers]
+    found = {
+        name: {"projection": np.eye(width, dtype=np.float32), "names": rng.standard_normal((width, 3), np.float32)}
+        for name, width in zip(TOWERS, widths, strict=True)
+    }
     monkeypatch.setattr(text_head, "_repository_of", lambda settings: settings.backbone)
-    found = {"test_vit3": {"projection": np.eye(width, dtype=np.float32), "names": names}}
     monkeypatch.setattr(text_head, "_embed_names", lambda repository, _, _prompts: found[repository])
+    network = network_for(PAIR, "erm", 64)
     features = network.pooled_features(torch.randn(4, 3, 64, 64)).detach()
     weight = text_head.text_weight(network, settings_for(backbone=PAIR), features, Workspace.locate())
-    np.testing.assert_allclose(features @ weight.T, features[:, :width].numpy() @ names, atol=1e-4)
+    each = [part.numpy() @ found[name]["names"] for part, name in zip(features.split(widths, 1), TOWERS, strict=True)]
+    np.testing.assert_allclose(features @ weight.T, np.mean(each, axis=0), atol=1e-4)
+
+
+def test_it_takes_the_stored_features_of_a_tower_alone_and_they_are_its_own(fdg, prepared, towers, monkeypatch):
+    computed, compute = [], Features._compute
+
+    def counted(self, images, rows, *more):
+        computed.extend([self.settings.backbone] * len(rows))
+        return compute(self, images, rows, *more)
+
+    fdg("train", *PROBE, "--backbone", TOWERS[0], "--target", "sand")
+    workspace, shards = Workspace.locate(), Shards(Workspace.locate().shards / "shapes")
+    settings = settings_for(backbone=PAIR, recipe="ridge", image_size=64)
+    assert count_missing(workspace, shards.checksums, settings, None, torch.device("cpu")) == [len(shards) / 2]
+    monkeypatch.setattr(Features, "_compute", counted)
+    network = fdgcli.load_model(fdg("train", *PROBE, "--target", "sand")["runs"][0]["run"])
+    rows = np.arange(len(shards))
+    stored = Features(workspace, network, settings).pooled_of(shards, rows)
+    assert computed == [TOWERS[1]] * len(shards)
+    torch.testing.assert_close(stored, Embedder(network).of_rows(shards, rows).features, atol=1e-5, rtol=0)
 
 
 def test_it_is_unavailable_if_one_tower_is(towers, monkeypatch):
