@@ -139,7 +139,8 @@ def fit_model(
             log.warning("The budget allows %s of the images. A larger one uses more.", f"{first.most_images:,}")
         model = reviewer = finish(first, progress)
         log.info("A first model is ready, after %.0f s: %s", time.monotonic() - started, model.run.folder.path)
-        if (winner := search.best(first, resizings := worth_trying_without(shards, hidden), model.doubt)) is not first:
+        resizings = worth_trying_without(shards, hidden)
+        if (winner := search.best(search.default(first), resizings, model.doubt)) is not first:
             log.info("Training the best on all the sources: %s.", winner.candidate.name)
             model = finish(winner, progress, model)
             # A fine-tuned winner may have learnt the wrong labels by heart.

@@ -39,35 +39,38 @@ class Search:
         reasons = "".join(f"\n  {trial.candidate.name}: {trial.skipped}" for trial in self.trials)
         raise FdgError(f"No candidate could be tried.{reasons}")
 
-    def best(self, first: Trial, resizings: Sequence[Resizing], doubt: str | None) -> Trial:
+    def default(self, first: Trial) -> Trial:
+        """Scores it. Where it cannot run, the `first` model stands for it."""
+        waiting = (trial for trial in self.trials if trial.candidate.is_default and not trial.skipped)
+        return next((trial for trial in waiting if trial is first or self._try(trial, self.budget.left, first)), first)
+
+    def best(self, default: Trial, resizings: Sequence[Resizing], doubt: str | None) -> Trial:
         """The one with the best score, of the default and those that may replace it."""
-        waiting = (
-            trial for trial in self.trials if trial.candidate.is_default and not (trial.skipped or trial.held_out)
-        )
-        default = next((trial for trial in waiting if self._try(trial, self.budget.left, first)), first)
         assert default.held_out
-        rival = default.held_out if self.has_default else None
-        place = self.trials.index(default) + 1
+        rival, place = default.held_out if self.has_default else None, self.trials.index(default) + 1
         self.trials[place:place] = (default.resized(resizing, -number) for number, resizing in enumerate(resizings, 1))
-        passed, groups, sources = [default], first.trainer.shards.groups, len(default.held_out.by_domain())
+        passed, groups, sources = [default], default.trainer.shards.groups, len(default.held_out.by_domain())
         for trial in (trial for trial in self.trials if not trial.skipped and trial is not default):
             # What resizing destroys is lost at every site alike, so any sources can tell it, and it needs no margin.
             margin = 0 if trial.resizing else least_gain(sources, is_tuned=trial.settings.tune)
-            if trial.candidate.group in self._tried and trial is not first:
-                reason = "A fallback was not needed."
-            elif doubt and rival and not trial.resizing:
-                reason = "The sources cannot tell whether another model is better."
-            elif rival and self.score(rival) + margin >= 100:
-                reason = f"To count at a new site, a score would have to pass {self.score(rival) + margin:.0f}%."
-            else:
-                found = trial.held_out or self._try(trial, self.budget.left, default)
-                if found and (not rival or is_clearly_better(found, rival, groups, self.score, margin)):
-                    passed.append(trial)
-                continue
-            trial.skipped = None if trial is first else reason
+            if reason := self._reason_to_skip(trial, self.score(rival) + margin if rival else 0, doubt):
+                trial.skipped = None if trial.held_out else reason  # The first model keeps its row in the table.
+            elif (found := trial.held_out or self._try(trial, self.budget.left, default)) and (
+                not rival or is_clearly_better(found, rival, groups, self.score, margin)
+            ):
+                passed.append(trial)
         alike = on_same_rows(*(trial.held_out for trial in passed if trial.held_out))
         scores = [(self.score(found), -found.losses.mean()) for found in alike]
         return passed[scores.index(max(scores))]
+
+    def _reason_to_skip(self, trial: Trial, score_to_pass: float, doubt: str | None) -> str | None:
+        if trial.candidate.group in self._tried and not trial.held_out:
+            return "A fallback was not needed."
+        if doubt and self.has_default and not trial.resizing:
+            return "The sources cannot tell whether another model is better."
+        if score_to_pass >= 100:
+            return f"To count at a new site, a score would have to pass {score_to_pass:.0f}%."
+        return None
 
     def _try(self, trial: Trial, allowed: float, first: Trial | None = None) -> Predictions | None:
         """A candidate that is past a limit, or cannot be built, loaded or trained, is skipped with the reason."""
