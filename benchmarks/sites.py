@@ -53,7 +53,6 @@ def measure(site: HiddenSite, draws: int) -> Figures:
     yield "fit", outcome["target_balanced_accuracy"]
     yield "The script", balanced(truths, script(site))
     yield "fit's seconds", outcome["seconds"]
-    yield "fit left its default, %", 100 * (not outcome["candidates"][0]["winner"])
     yield "The sources cannot tell, %", 100 * bool(outcome["doubt"])
     yield "fit's range holds, %", 100 * (low <= outcome["target_accuracy"] <= high)
     yield "Its width", high - low
