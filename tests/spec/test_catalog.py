@@ -85,6 +85,7 @@ def test_on_a_vit_the_head_gets_the_mean_of_the_tails_patches():
         ("pacs", {"backbone": "mixer-b", "batch_size": "128"}, {"lr": 1.25e-4}),
         ("pacs", {"backbone": "gfnet-h-ti", "batch_size": 8, "lr": 0.01}, {"lr": 0.01}),
         ("pacs", parse_assignments(["lr_per_512=5e-4"]), {"lr": 6.25e-5}),
+        ("pacs", {"backbone": "siglip2"}, {"normalisation": "backbone", "weights": "v2_webli"}),
         ("digits", {"backbone": "resnet50"}, {"image_size": 224}),
         ("pacs", {"recipe": "quick"}, {"flip": True, "jitter": 0.4, "greyscale": 0.1, "check_distortions": []}),
         ("fruit", {"recipe": "probe-then-tune"}, {"check_distortions": ["flip", "jitter", "greyscale"]}),
